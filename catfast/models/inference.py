@@ -1,0 +1,27 @@
+"""Running a model over any number of examples in bounded memory."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from catfast.models.pretrained import Backbone
+
+# About forty 64 x 64 colour pictures: on a CPU their activations still fit in the cache.
+_VALUES_A_BATCH = 2**19
+
+
+@torch.no_grad()
+def predict_logits(module: nn.Module, inputs: Tensor) -> Tensor:
+    """The module's outputs in eval mode, computed on its device and returned on the CPU."""
+    device = next(module.parameters()).device
+    enlarged = [3 * part.side**2 for part in module.modules() if isinstance(part, Backbone)]
+    values_an_example = max([math.prod(inputs.shape[1:]), *enlarged])
+    values_a_batch = _VALUES_A_BATCH * (1 if device.type == "cpu" else 16)
+    was_training = module.training
+    module.eval()
+    try:
+        batches = inputs.split(max(1, values_a_batch // values_an_example))
+        return torch.cat([module(batch.to(device)) for batch in batches]).cpu()
+    finally:
+        module.train(was_training)

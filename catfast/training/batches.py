@@ -1,0 +1,58 @@
+"""The order in which examples are trained on, and how each is changed."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from catfast.data.augment import Augmenter
+from catfast.training.recipe import Recipe
+from catfast.training.records import Examples
+
+_EPOCH_STRIDE = 0x9E3779B9
+"""Odd and large, so that near seeds share no epoch in the 32 bits that torch's generator uses."""
+
+
+class Batches:
+    """Batches of one fixed shape. An epoch depends only on the seed and on its own number."""
+
+    def __init__(
+        self, train: Examples, recipe: Recipe, augmenter: Augmenter | None, device: torch.device
+    ) -> None:
+        self.recipe = recipe
+        self.augmenter = augmenter
+        self.device = device
+        self.steps = recipe.steps_an_epoch(len(train.labels))
+        self.inputs = train.inputs.to(device) if _fits(train.inputs, device) else train.inputs
+        self.labels = train.labels.to(device, torch.float32)
+        everyone = torch.arange(len(train.labels))
+        classes = [everyone[train.labels == label] for label in (0, 1)]
+        self.groups = classes if recipe.balanced else [everyone]
+
+    def epoch(self, number: int) -> Iterator[tuple[Tensor, ...]]:
+        """Inputs, labels and, with augmentation, its draws; all on the training device."""
+        seed = (self.recipe.seed + number * _EPOCH_STRIDE) % 2**32
+        generator = torch.Generator().manual_seed(seed)
+        places = self.steps * self.recipe.batch_size
+        # The groups take turns, so each batch holds them in equal parts.
+        share = math.ceil(places / len(self.groups))
+        turns = [_shuffled(group, share, generator) for group in self.groups]
+        order = torch.stack(turns, dim=1).flatten()[:places]
+
+        columns = [order.to(self.inputs.device), self.labels[order.to(self.device)]]
+        if self.augmenter:
+            columns.append(self.augmenter.draw(places, generator).to(self.device))
+        for rows, *rest in zip(*(c.split(self.recipe.batch_size) for c in columns), strict=True):
+            yield self.inputs.index_select(0, rows).to(self.device), *rest
+
+
+def _shuffled(members: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """`count` of the members in random order, none again before all have had their turn."""
+    rounds = math.ceil(count / len(members))
+    order = torch.cat([torch.randperm(len(members), generator=generator) for _ in range(rounds)])
+    return members[order[:count]]
+
+
+def _fits(inputs: Tensor, device: torch.device) -> bool:
+    return device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] // 2

@@ -1,0 +1,43 @@
+"""Replaying a training step as a CUDA graph."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_EAGER_CALLS = 3
+
+
+class Replayed:
+    """Has the effect of `function` at every call; after the first few, by replaying a graph.
+
+    The function takes CUDA tensors of fixed shapes, leaves its results in tensors that it
+    already has, and never waits for the device. The eager calls that capture needs first (to
+    load kernels and create the optimizer's state) are real steps, so nothing has to be undone.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+        self.arguments: list[Tensor] = []
+
+    def __call__(self, *arguments: Tensor) -> None:
+        self.calls += 1
+        if self.calls == 1:
+            self.arguments = [torch.empty_like(argument) for argument in arguments]
+        for fixed, argument in zip(self.arguments, arguments, strict=True):
+            fixed.copy_(argument)
+
+        if self.calls <= _EAGER_CALLS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.function(*self.arguments)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return
+        if self.calls == _EAGER_CALLS + 1:
+            # Capture records the work without doing it, so this call needs its replay too.
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.function(*self.arguments)
+        self.graph.replay()

@@ -1,0 +1,40 @@
+"""What the trainer does differently on each device."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 itself. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+@contextmanager
+def training_on(device: torch.device, seed: int) -> Iterator[None]:
+    """Make a run repeatable, and leave the caller's random state and settings as they were."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+        else:
+            _keep_freed_memory()
+        yield
+
+
+def _keep_freed_memory() -> None:
+    # glibc hands large freed blocks back to the system, so every step would fault its
+    # activations in again. Freeing one block of nearly 32 MiB raises that threshold (mallopt(3)).
+    torch.empty(31 * 2**20, dtype=torch.uint8)
