@@ -1,0 +1,43 @@
+"""The fused loss as a module."""
+
+import torch
+from torch import Tensor
+
+from catfast.nn.functional import binary_cross_entropy_with_logits
+
+
+class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
+    """torch's module on the fused kernels; see `functional.binary_cross_entropy_with_logits`."""
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        pos_weight: Tensor | float | None = None,
+        *,
+        label_smoothing: float = 0.0,
+        focal_gamma: float = 0.0,
+        ignore_index: int | None = None,
+    ) -> None:
+        buffer = pos_weight if isinstance(pos_weight, Tensor) else None
+        super().__init__(weight, size_average, reduce, reduction, buffer)
+        if pos_weight is not buffer:
+            del self.pos_weight  # a buffer cannot hold a number
+            self.pos_weight = pos_weight  # type: ignore[assignment]
+        self.label_smoothing = label_smoothing
+        self.focal_gamma = focal_gamma
+        self.ignore_index = ignore_index
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(
+            input,
+            target,
+            self.weight,
+            reduction=self.reduction,
+            pos_weight=self.pos_weight,
+            label_smoothing=self.label_smoothing,
+            focal_gamma=self.focal_gamma,
+            ignore_index=self.ignore_index,
+        )

@@ -1,0 +1,80 @@
+"""Drop-in functions, named as in torch.nn.functional."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch._C import _is_any_autocast_enabled
+
+from catfast.ops.bce import bce
+
+__all__ = ["binary_cross_entropy_with_logits"]
+
+_REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
+
+
+def _loss_settings(
+    input: Tensor,
+    weight: Tensor | None,
+    reduction: str,
+    pos_weight: Tensor | float | None,
+    label_smoothing: float,
+    focal_gamma: float,
+    ignore_index: float | None,
+) -> tuple[Tensor | None, Tensor | None, int, tuple[float, ...]]:
+    """The loss's arguments as the operators take them."""
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+    pos_scale = 1.0
+    if pos_weight is not None and not isinstance(pos_weight, Tensor):
+        pos_scale, pos_weight = float(pos_weight), None
+    if not input.is_cpu:
+        weight, pos_weight = (
+            # torch lets a 0-d tensor on the CPU go with any device.
+            each.to(input.device) if each is not None and each.dim() == 0 else each
+            for each in (weight, pos_weight)
+        )
+    options: tuple[float, ...] = ()
+    if pos_scale != 1 or label_smoothing or focal_gamma or ignore_index is not None:
+        if not 0 <= label_smoothing <= 1:
+            raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
+        if not 0 <= focal_gamma < math.inf:
+            raise ValueError(f"focal_gamma must be finite and not negative, got {focal_gamma}")
+        options = pos_scale, float(label_smoothing), float(focal_gamma)
+        if ignore_index is not None:
+            options += (float(ignore_index),)
+    return weight, pos_weight, _REDUCTIONS[reduction], options
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | float | None = None,
+    label_smoothing: float = 0.0,
+    focal_gamma: float = 0.0,
+    ignore_index: int | None = None,
+) -> Tensor:
+    """torch's function of this name in one fused pass, with a few more options.
+
+    Args:
+        target: probabilities of `input`'s shape; floating, integer or bool.
+        weight: multiplies each element's loss; broadcasts to `input`.
+        pos_weight: multiplies the positive term; a number, or a tensor that broadcasts.
+        label_smoothing: moves each target this share of the way to 0.5.
+        focal_gamma: multiplies each loss by (1 - p_t) ** focal_gamma, where p_t is the
+            probability that the logit gives to its target.
+        ignore_index: targets equal to this add nothing to the loss, the count or the gradient.
+    """
+    if input.shape != target.shape:
+        raise ValueError(
+            f"Target size ({target.shape}) must be the same as input size ({input.shape})"
+        )
+    settings = _loss_settings(
+        input, weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
+    )
+    # As in torch, autocast gives a float32 loss; here without a float32 copy of the logits.
+    autocast = _is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type)
+    return bce(input, target, *settings, autocast)

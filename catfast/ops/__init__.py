@@ -1,0 +1,1 @@
+"""The operators under `torch.ops.catfast`, with their autograd and plain-PyTorch forms."""

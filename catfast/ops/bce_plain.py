@@ -1,0 +1,62 @@
+"""The loss in plain PyTorch: for devices without kernels, torch.func and higher derivatives."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+NONE, MEAN, SUM = range(3)
+
+
+def result_dtype(input: Tensor, target: Tensor, at_least_float32: bool) -> torch.dtype:
+    dtype = torch.promote_types(input.dtype, target.dtype)
+    return torch.promote_types(dtype, torch.float32) if at_least_float32 else dtype
+
+
+def bce_plain(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    pos_weight: Tensor | None,
+    reduction: int,
+    options: Sequence[float],
+    at_least_float32: bool,
+) -> Tensor:
+    pos_scale, smoothing, gamma, *ignored_target = options or (1.0, 0.0, 0.0)
+    wide = result_dtype(input, target, True)
+    logit, yes = input.to(wide), target.to(wide)
+    if ignored_target:
+        ignored = (target if target.is_floating_point() else yes) == ignored_target[0]
+        logit, yes = logit.masked_fill(ignored, 0), yes.masked_fill(ignored, 0)
+    no = 1 - yes
+    if smoothing:
+        yes, no = (share * (1 - smoothing) + smoothing / 2 for share in (yes, no))
+    weighted_yes = yes if pos_scale == 1 else yes * pos_scale
+    if pos_weight is not None:
+        weighted_yes = weighted_yes * pos_weight.to(wide)
+
+    infinite = logit.isinf()
+
+    def side(share: Tensor, signed_logit: Tensor) -> Tensor:
+        # An infinite logit on the right side costs 0, not 0 * inf.
+        return share * logsigmoid(signed_logit.masked_fill(infinite & (share == 0), 0))
+
+    losses = -(side(weighted_yes, logit) + side(no, -logit))
+    if gamma:
+        # Both clamps also cut off a gradient of 0 * inf. Sigmoid's own derivative is inexact in
+        # one tail, and logsigmoid's is not.
+        limits = torch.finfo(wide)
+        finite = logit.clamp(limits.min / 2, limits.max / 2)
+        miss = yes * logsigmoid(-finite).exp() + no * logsigmoid(finite).exp()
+        losses = losses * miss.clamp(min=limits.tiny) ** gamma
+    if weight is not None:
+        losses = losses * weight.to(wide)
+    if ignored_target:
+        losses = losses.masked_fill(ignored, 0)
+
+    if reduction == SUM:
+        losses = losses.sum()
+    elif reduction == MEAN:
+        losses = losses.sum() / (~ignored).sum().clamp(min=1) if ignored_target else losses.mean()
+    return losses.to(result_dtype(input, target, at_least_float32))

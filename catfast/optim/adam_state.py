@@ -1,0 +1,56 @@
+"""The state that Adam keeps for a parameter, and how it follows that parameter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from catfast.ops.library import NARROW_DTYPES
+
+State = dict[str, Any]
+
+
+def _like(param: Tensor, value: Tensor | None, dtype: torch.dtype, name: str) -> Tensor:
+    if value is None:
+        return torch.zeros_like(param, dtype=dtype)
+    if value.shape != param.shape:
+        raise ValueError(
+            f"{name} has shape {tuple(value.shape)} but its parameter has {tuple(param.shape)}"
+        )
+    if value.dtype == dtype and value.device == param.device:
+        return value
+    return torch.empty_like(param, dtype=dtype).copy_(value)
+
+
+@torch.no_grad()
+def conform(state: State, param: Tensor, amsgrad: bool) -> None:
+    """Creates what `state` lacks, and moves the rest to the device and dtype that `param` needs."""
+    narrow = param.dtype in NARROW_DTYPES
+    if "step" in state:
+        state["step"] = torch.as_tensor(state["step"], dtype=torch.float32, device=param.device)
+    else:
+        state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
+    moments = ["exp_avg", "exp_avg_sq"]
+    if amsgrad or "max_exp_avg_sq" in state:
+        moments.append("max_exp_avg_sq")
+    for name in moments:
+        state[name] = _like(param, state.get(name), torch.float32 if narrow else param.dtype, name)
+    residual = state.pop("residual", None)
+    if narrow:
+        # torch's optimizers cast the residual to the parameter's dtype and leave it out of date.
+        current = residual is not None and residual.dtype == torch.int16
+        state["residual"] = _like(param, residual if current else None, torch.int16, "residual")
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """Saved state, hidden so that torch does not cast it to the parameter's dtype."""
+
+    state: State
+
+    def open(self) -> State:
+        return {
+            name: value.detach().clone() if isinstance(value, Tensor) else value
+            for name, value in self.state.items()
+        }

@@ -1,0 +1,36 @@
+// The sum of squares over many tensors on the CPU, in a fixed order.
+#include "jobs/square_sum.h"
+#include "cpu/pieces.h"
+#include "cpu/tile.h"
+#include "jobs/kernels.h"
+
+namespace catfast::CATFAST_TARGET {
+namespace {
+
+constexpr int64_t kBlock = 4096;
+constexpr int64_t kBlocksPerThread = 16;
+
+template <class Stored>
+double block_sum(const Stored* data, int count) {
+  return tile_sum(count, [&](int i) { return widen(data[i]) * widen(data[i]); });
+}
+
+}  // namespace
+
+void square_sum(const SquareSumJob& job, Context& context) {
+  const Pieces pieces(job.tensors, job.tensor_count, kBlock);
+  double* sums = context.scratch<double>(pieces.blocks());
+  const auto add = [&](const SquareSumTensor& tensor, int64_t first, int64_t stop, int64_t block) {
+    with_floating(tensor.dtype, [&](auto zero) {
+      const auto* data = static_cast<const decltype(zero)*>(tensor.data);
+      for (; first < stop; first += kBlock) {
+        sums[block++] = block_sum(data + first, at_most(stop - first, kBlock));
+      }
+    });
+  };
+  parallel_for(pieces.blocks(), kBlocksPerThread,
+               [&](int64_t begin, int64_t end) { pieces.visit(begin, end, add); });
+  *job.result = pairwise_sum(sums, pieces.blocks());
+}
+
+}  // namespace catfast::CATFAST_TARGET

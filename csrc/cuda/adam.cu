@@ -1,0 +1,104 @@
+// Adam on the GPU. A small kernel advances the step counts and works out each tensor's factors;
+// one launch for each dtype then updates all its tensors. Nothing returns to the host.
+#include <vector>
+
+#include "cuda/chunks.cuh"
+#include "jobs/adam.h"
+
+namespace catfast::CATFAST_TARGET {
+namespace {
+
+struct Listed {
+  AdamTensor tensor;
+  int64_t first_chunk;
+  AdamGroup group;
+};
+
+template <class T>
+struct Prepared {
+  AdamTensor tensor;
+  int64_t first_chunk;
+  AdamStep<T> step;
+};
+
+// One block of one thread for each tensor: threads of a warp that read different arguments would
+// take turns.
+template <class T, class List>
+__global__ void prepare_kernel(const __grid_constant__ List list,
+                               const __grid_constant__ AdamControl control, Prepared<T>* prepared) {
+  if (control.skips()) return;
+  const Listed& item = list.items[blockIdx.x];
+  const float count = *item.tensor.step += 1;
+  prepared[blockIdx.x] = {item.tensor, item.first_chunk, control.step<T>(item.group, count)};
+}
+
+template <class Stored, int N, class T = Wide<Stored>>
+__device__ __forceinline__ void update(const AdamTensor& tensor, const AdamStep<T>& step,
+                                       int64_t at) {
+  auto param = Pack<Stored, N>::load(tensor.param, at);
+  const auto grad = Pack<Stored, N>::load(tensor.grad, at);
+  auto first = Pack<T, N>::load(tensor.first, at), second = Pack<T, N>::load(tensor.second, at);
+  // A peak of zero makes AMSGrad plain Adam, so one kernel serves both.
+  auto peak = tensor.peak ? Pack<T, N>::load(tensor.peak, at) : Pack<T, N>::filled(0);
+  Pack<int16_t, N> residual{};
+  if constexpr (Residual<Stored>::kUsed) residual = residual.load(tensor.residual, at);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    adam_update<Stored, true>(step, param[i], residual[i], grad[i], first[i], second[i], peak[i]);
+  }
+  param.store(tensor.param, at);
+  first.store(tensor.first, at);
+  second.store(tensor.second, at);
+  if (tensor.peak) peak.store(tensor.peak, at);
+  if constexpr (Residual<Stored>::kUsed) residual.store(tensor.residual, at);
+}
+
+template <class Stored, class T = Wide<Stored>>
+__global__ void __launch_bounds__(kThreads)
+    adam_kernel(const Prepared<T>* __restrict__ prepared, int64_t count, int64_t chunks,
+                const __grid_constant__ AdamControl control) {
+  if (control.skips()) return;
+  for (int64_t chunk = blockIdx.x; chunk < chunks; chunk += gridDim.x) {
+    const Prepared<T> item = owner_of(chunk, prepared, count);
+    const AdamTensor& tensor = item.tensor;
+    const bool packed = aligned(tensor.param, tensor.grad, tensor.first, tensor.second, tensor.peak,
+                                tensor.residual);
+    constexpr int N = kPackSize<Stored>;
+    walk_chunk<N>(
+        chunk - item.first_chunk, tensor.size, packed,
+        [&](int64_t at) { update<Stored, N>(tensor, item.step, at); },
+        [&](int64_t at) { update<Stored, 1>(tensor, item.step, at); });
+  }
+}
+
+template <class Stored, class T = Wide<Stored>>
+void run(const AdamJob& job, Dtype dtype, Context& context) {
+  std::vector<Listed> listed;
+  int64_t chunks = 0;
+  for (int64_t i = 0; i < job.tensor_count; ++i) {
+    const AdamTensor& tensor = job.tensors[i];
+    if (tensor.dtype != dtype) continue;
+    listed.push_back({tensor, chunks, job.groups[tensor.group]});
+    chunks += ceil_div(tensor.size, kChunk);
+  }
+  const int64_t count = listed.size();
+  if (count == 0) return;
+  auto* prepared = context.scratch<Prepared<T>>(count);
+  in_batches<16, 172>(listed.data(), count, [&](const auto& batch, int64_t first) {
+    const auto kernel = prepare_kernel<T, std::decay_t<decltype(batch)>>;
+    launch(kernel, {batch.count, 1}, context, batch, job.control, prepared + first);
+  });
+  const auto kernel = adam_kernel<Stored>;
+  launch(kernel, {resident_blocks(kernel, chunks)}, context, prepared, count, chunks, job.control);
+}
+
+}  // namespace
+
+void adam(const AdamJob& job, Context& context) {
+  run<float>(job, Dtype::kFloat32, context);
+  run<double>(job, Dtype::kFloat64, context);
+  run<BFloat16>(job, Dtype::kBFloat16, context);
+  run<Float16>(job, Dtype::kFloat16, context);
+}
+
+}  // namespace catfast::CATFAST_TARGET

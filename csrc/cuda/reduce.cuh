@@ -1,0 +1,47 @@
+// Sums in a fixed order: over a warp, over a block, and over the blocks in a second launch.
+#pragma once
+
+#include "cuda/launch.cuh"
+
+namespace catfast::CATFAST_TARGET {
+
+// Value is a number or a struct of numbers, with operator+. Lane 0 gets the sum.
+template <class Value>
+__device__ __forceinline__ Value warp_sum(Value value) {
+  struct Words {
+    uint32_t items[sizeof(Value) / 4];
+  };
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    Words words = bit_cast<Words>(value);
+    for (uint32_t& word : words.items) word = __shfl_down_sync(0xffffffff, word, distance);
+    value = value + bit_cast<Value>(words);
+  }
+  return value;
+}
+
+// Thread 0 gets the sum. Every thread of the block must call it, and at most once in a kernel:
+// no barrier protects the shared array from a second call.
+template <class Value>
+__device__ __forceinline__ Value block_sum(Value value) {
+  __shared__ Value warp_sums[kThreads / kWarp];
+  value = warp_sum(value);
+  if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) value = value + warp_sums[warp];
+  }
+  return value;
+}
+
+// One block adds the partial sums of an earlier launch, and calls job.finish(total).
+template <class Value, class Job>
+__global__ void __launch_bounds__(kThreads)
+    finish_sum(const Value* partials, int64_t count, const __grid_constant__ Job job) {
+  Value sum{};
+  for (int64_t i = threadIdx.x; i < count; i += kThreads) sum = sum + partials[i];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) job.finish(sum);
+}
+
+}  // namespace catfast::CATFAST_TARGET

@@ -1,0 +1,73 @@
+// The sum of squares over many tensors on the GPU: a sum for each block, then one over those.
+#include <vector>
+
+#include "cuda/chunks.cuh"
+#include "cuda/reduce.cuh"
+#include "jobs/square_sum.h"
+
+namespace catfast::CATFAST_TARGET {
+namespace {
+
+struct Listed {
+  SquareSumTensor tensor;
+  int64_t first_chunk;
+};
+
+constexpr int kShortList = 64, kLongList = 512;
+
+struct Result {
+  double* place;
+  __device__ void finish(double sum) const { *place = sum; }
+};
+
+template <class Stored>
+__device__ __forceinline__ double chunk_sum(const SquareSumTensor& tensor, int64_t chunk) {
+  constexpr int N = kPackSize<Stored>;
+  Wide<Stored> sum = 0;
+  const auto add = [&](const auto& pack) {
+    for (Stored item : pack.items) sum += widen(item) * widen(item);
+  };
+  walk_chunk<N>(
+      chunk, tensor.size, aligned(tensor.data),
+      [&](int64_t at) { add(Pack<Stored, N>::load(tensor.data, at)); },
+      [&](int64_t at) { add(Pack<Stored, 1>::load(tensor.data, at)); });
+  return sum;
+}
+
+template <class List>
+__global__ void __launch_bounds__(kThreads)
+    square_sum_kernel(const __grid_constant__ List list, double* partials) {
+  const Listed& last = list.items[list.count - 1];
+  const int64_t end = last.first_chunk + ceil_div(last.tensor.size, kChunk);
+  double sum = 0;
+  for (int64_t chunk = list.items[0].first_chunk + blockIdx.x; chunk < end; chunk += gridDim.x) {
+    const Listed& item = owner_of(chunk, list.items, list.count);
+    sum += with_floating(item.tensor.dtype, [&](auto zero) {
+      return chunk_sum<decltype(zero)>(item.tensor, chunk - item.first_chunk);
+    });
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+}
+
+}  // namespace
+
+void square_sum(const SquareSumJob& job, Context& context) {
+  std::vector<Listed> listed;
+  int64_t chunks = 0;
+  for (int64_t i = 0; i < job.tensor_count; ++i) {
+    listed.push_back({job.tensors[i], chunks});
+    chunks += ceil_div(job.tensors[i].size, kChunk);
+  }
+  const int blocks = resident_blocks(square_sum_kernel<Batch<Listed, kLongList>>, chunks);
+  const int64_t partial_count = blocks * ceil_div(job.tensor_count, kLongList);
+  double* partials = context.scratch<double>(partial_count);
+  const auto send = [&](const auto& batch, int64_t first) {
+    const auto kernel = square_sum_kernel<std::decay_t<decltype(batch)>>;
+    launch(kernel, {blocks}, context, batch, partials + first / kLongList * blocks);
+  };
+  in_batches<kShortList, kLongList>(listed.data(), job.tensor_count, send);
+  launch(finish_sum<double, Result>, {1}, context, partials, partial_count, Result{job.result});
+}
+
+}  // namespace catfast::CATFAST_TARGET

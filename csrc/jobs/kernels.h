@@ -1,0 +1,35 @@
+// The kernels that every target provides. A target is one CPU instruction set, or CUDA.
+#pragma once
+
+#include "jobs/context.h"
+
+// X(function, job). A new kernel is one more line here.
+#define CATFAST_KERNELS(X) \
+  X(adam, AdamJob)         \
+  X(bce, BceJob)           \
+  X(square_sum, SquareSumJob)
+
+namespace catfast {
+
+#define CATFAST_DECLARE(function, Job) struct Job;
+CATFAST_KERNELS(CATFAST_DECLARE)
+#undef CATFAST_DECLARE
+
+struct Kernels {
+#define CATFAST_DECLARE(function, Job) void (*function)(const Job&, Context&);
+  CATFAST_KERNELS(CATFAST_DECLARE)
+#undef CATFAST_DECLARE
+};
+
+// The build names the target, so that each copy of a kernel has a namespace of its own.
+#ifdef CATFAST_TARGET
+namespace CATFAST_TARGET {
+#define CATFAST_DECLARE(function, Job) void function(const Job&, Context&);
+CATFAST_KERNELS(CATFAST_DECLARE)
+#undef CATFAST_DECLARE
+
+extern const Kernels kKernels;
+}  // namespace CATFAST_TARGET
+#endif
+
+}  // namespace catfast

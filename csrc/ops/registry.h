@@ -1,0 +1,29 @@
+// The list of operators, which the CPU and the CUDA library both register.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+
+#include <string>
+#include <vector>
+
+namespace catfast {
+
+struct Operator {
+  std::string schema;
+  void (*boxed)(StableIValue*, uint64_t, uint64_t);
+  // An operator that only checks arguments serves every device, for the plain-PyTorch path.
+  bool checks_only = false;
+};
+
+// A new file of operators is one more function here, and one more name in operators().
+std::vector<Operator> adam_operators();
+std::vector<Operator> bce_operators();
+std::vector<Operator> square_sum_operators();
+
+std::vector<Operator> operators();
+
+// The registrations last until the returned library object is deleted.
+TorchLibraryHandle implement_operators(const char* dispatch_key);
+void implement_checks();
+
+}  // namespace catfast
