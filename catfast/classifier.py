@@ -1,0 +1,190 @@
+"""A trained model with all that it needs to answer: preprocessing, classes and threshold."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from catfast import model_file
+from catfast.data.examples import Skipped, report_skipped
+from catfast.data.labels import Classes
+from catfast.data.options import ReadOptions
+from catfast.data.pictures import ImagePreprocessing, Pictures
+from catfast.data.sources import read_for, scoring_reader
+from catfast.data.streams import stream_pictures, stream_tables
+from catfast.devices import choose_device
+from catfast.errors import CatfastError, listing, warn
+from catfast.files import write_atomically
+from catfast.models import Architecture, build, predict_logits
+from catfast.models.base import Model
+from catfast.reporting.metrics import check_threshold, majority_baseline, score, sigmoid
+
+if TYPE_CHECKING:
+    from catfast.data.sources import Preprocessing
+    from catfast.data.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """The keyword arguments `reading` are those of `catfast.data.options.ReadOptions`."""
+
+    module: Model = field(repr=False)
+    architecture: Architecture
+    preprocessing: "Preprocessing" = field(repr=False)
+    classes: Classes
+    threshold: float = 0.5
+    """A probability above it is positive."""
+
+    def predict_proba(self, inputs: Any, **reading: Any) -> np.ndarray:
+        """The probability of the positive class for each picture or row, shaped (N,).
+
+        Takes paths of files and folders, PIL images, arrays or a DataFrame.
+        """
+        batches = [np.empty(0)]
+        for item in self.stream(inputs, ReadOptions(**reading)):
+            if isinstance(item, Skipped):
+                raise CatfastError(f"Cannot read {item.name}: {item.reason}. Replace or omit it.")
+            batches.append(item[1])
+        return np.concatenate(batches)
+
+    def predict(self, inputs: Any, threshold: float | None = None, **reading: Any) -> np.ndarray:
+        """The name of the class for each picture or row."""
+        threshold = self.threshold_or(threshold)
+        positive = self.predict_proba(inputs, **reading) > threshold
+        return np.where(positive, self.classes.positive, self.classes.negative)
+
+    def stream(
+        self, inputs: Any, options: ReadOptions
+    ) -> Iterator["tuple[Pictures | Table, np.ndarray] | Skipped"]:
+        """Batches of inputs with their probabilities, and the inputs that cannot be read."""
+        preprocessing = self._preprocessing_with(options)
+        batches: Iterator[Pictures | Table | Skipped]
+        if isinstance(preprocessing, ImagePreprocessing):
+            batches = stream_pictures(inputs, preprocessing)
+        else:
+            batches = stream_tables(inputs, preprocessing, options)
+        notify = _first_few(options.notify)
+        for batch in batches:
+            if isinstance(batch, Skipped):
+                yield batch
+            elif len(batch):
+                yield batch, sigmoid(self._logits(preprocessing, batch, notify))
+
+    def evaluate(self, data: Any, threshold: float | None = None, **reading: Any) -> dict[str, Any]:
+        """The scores on labelled data or, if it has several parts, on its test part."""
+        threshold = self.threshold_or(threshold)
+        options = ReadOptions(**reading)
+        preprocessing = self._preprocessing_with(options)
+        examples = read_for(preprocessing, scoring_reader(data, options), options)
+        report_skipped(examples.skipped, options.notify)
+        targets = self.classes.encode(examples)
+        logits = self._logits(preprocessing, examples.inputs, options.notify)
+        return {
+            **score(targets, logits, threshold),
+            "threshold": threshold,
+            "classes": [self.classes.negative, self.classes.positive],
+            "baseline": majority_baseline(targets, self.classes),
+            "skipped": [asdict(item) for item in examples.skipped],
+        }
+
+    def threshold_or(self, threshold: float | None) -> float:
+        return self.threshold if threshold is None else check_threshold(threshold)
+
+    def describe(self) -> dict[str, str]:
+        facts = {
+            "model": self.architecture.backbone or self.architecture.kind,
+            "parameters": f"{sum(tensor.numel() for tensor in self.module.parameters()):,}",
+            "positive class": self.classes.positive,
+            "negative class": self.classes.negative,
+            "threshold": f"{self.threshold:.6g}",
+        }
+        fitted = self.preprocessing
+        if isinstance(fitted, ImagePreprocessing):
+            colour = "grey" if fitted.channels == 1 else "colour"
+            return facts | {"pictures": f"{fitted.width} x {fitted.height}, {colour}"}
+        return facts | {
+            "number columns": listing((column.name for column in fitted.numbers), 100),
+            "category columns": listing((column.name for column in fitted.categories), 100),
+        }
+
+    def to_bytes(self) -> bytes:
+        is_image = isinstance(self.preprocessing, ImagePreprocessing)
+        description = {
+            "architecture": self.architecture.to_dict(),
+            "input": "image" if is_image else "table",
+            "preprocessing": asdict(self.preprocessing),
+            "classes": asdict(self.classes),
+            "threshold": self.threshold,
+        }
+        return model_file.encode(description, self.module.state_dict())
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_atomically({Path(path): self.to_bytes()})
+
+    def export_onnx(self, path: str | PathLike[str]) -> None:
+        """Write an image model as ONNX: uint8 pixels (N, H, W, C) in, probabilities (N,) out."""
+        from catfast.onnx_export import to_onnx
+
+        write_atomically({Path(path): to_onnx(self)})
+
+    def _logits(
+        self, preprocessing: "Preprocessing", inputs: Any, notify: Callable[[str], None]
+    ) -> np.ndarray:
+        features = as_tensor(preprocessing.transform(inputs, notify))
+        return predict_logits(self.module, features).double().numpy()
+
+    def _preprocessing_with(self, options: ReadOptions) -> "Preprocessing":
+        if isinstance(self.preprocessing, ImagePreprocessing) or not options.missing:
+            return self.preprocessing
+        return replace(self.preprocessing, missing=(*self.preprocessing.missing, *options.missing))
+
+
+def load(
+    path: str | PathLike[str],
+    device: str | torch.device = "cpu",
+    notify: Callable[[str], None] = warn,
+) -> Classifier:
+    """Read a saved model. The file holds numbers and JSON only, so no code in it can run."""
+    path = Path(path).expanduser()
+    try:
+        description, tensors = model_file.decode(path)
+        architecture = Architecture.from_dict(description["architecture"])
+        preprocessing: Preprocessing
+        if description["input"] == "image":
+            preprocessing = ImagePreprocessing(**description["preprocessing"])
+        else:
+            from catfast.data.tables.coding import TablePreprocessing
+
+            preprocessing = TablePreprocessing.from_dict(description["preprocessing"])
+        if preprocessing.shape != architecture.input_shape:
+            raise ValueError("its preprocessing does not fit its architecture")
+        with torch.random.fork_rng(devices=[]):  # Building draws weights that are then replaced.
+            module = build(architecture)
+        module.load_state_dict(tensors)
+        classes = description["classes"]
+        classes = Classes(classes["negative"], classes["positive"], tuple(classes["rest"]))
+        threshold = float(description["threshold"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise model_file.damaged(path, f"({' '.join(str(error).split())[:200]})") from None
+    module.to(choose_device(str(device), notify)).eval()
+    return Classifier(module, architecture, preprocessing, classes, threshold)
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+
+def _first_few(notify: Callable[[str], None], most: int = 10) -> Callable[[str], None]:
+    """Batch after batch would repeat its notices."""
+    said: set[str] = set()
+
+    def notify_once(message: str) -> None:
+        if message not in said and len(said) < most:
+            said.add(message)
+            notify(message)
+
+    return notify_once

@@ -1,0 +1,1 @@
+"""Reading pictures and tables, and preparing them for a model."""

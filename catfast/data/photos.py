@@ -1,0 +1,151 @@
+"""Decoding photos of any format and colour mode to small 8-bit RGB arrays."""
+
+import functools
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from catfast.data.limits import MAX_PHOTO_PIXELS
+
+if TYPE_CHECKING:
+    from PIL.ImageCms import ImageCmsTransform
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".avif", ".heic", ".heif"),
+)
+# The content picks the decoder, but only among these: Pillow hands some formats to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_PHOTOS_PER_TASK = 8
+_TOO_LARGE = f"larger than the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels"
+
+
+def is_photo(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def decode_all(
+    paths: Iterable[str], size: tuple[int, int]
+) -> Iterator[tuple[str, np.ndarray | str]]:
+    """Each path with what `decode` makes of it: in order, on all cores, in constant memory."""
+    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(workers or 1, 16)
+    remaining = iter(paths)
+    pending: deque[Future[list[tuple[str, np.ndarray | str]]]] = deque()
+
+    def decode_some(some: list[str]) -> list[tuple[str, np.ndarray | str]]:
+        return [(path, decode(path, size)) for path in some]
+
+    with ThreadPoolExecutor(workers) as pool:
+        while some := list(islice(remaining, _PHOTOS_PER_TASK)):
+            pending.append(pool.submit(decode_some, some))
+            if len(pending) > 4 * workers:
+                yield from pending.popleft().result()
+        for task in pending:
+            yield from task.result()
+
+
+def decode(path: str, size: tuple[int, int]) -> np.ndarray | str:
+    """The photo as (height, width, 3) pixels, or the reason why it cannot be read."""
+    try:
+        with _open(path) as image:
+            if image.width * image.height > MAX_PHOTO_PIXELS:
+                return _TOO_LARGE
+            # JPEG can skip the detail that resizing would discard. The box undoes its padding.
+            draft = image.draft(None, (max(size), max(size)))
+            return to_pixels(image, size, draft[1] if draft else None)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        return _TOO_LARGE
+    except UnidentifiedImageError:
+        return "not an image in a supported format"
+    except Exception as error:  # Decoders raise many types for damaged files.
+        return getattr(error, "strerror", None) or f"damaged ({error})"
+
+
+def to_pixels(
+    image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
+) -> np.ndarray:
+    """Upright, resized to (height, width), in RGB, with what is transparent turned white."""
+    image.load()  # TIFF applies its orientation as it loads, so the tag is read afterwards.
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    profile = image.info.get("icc_profile") if image.mode == "CMYK" else None
+    height, width = size[::-1] if orientation in (5, 6, 7, 8) else size
+    image = _eight_bit(image).resize((width, height), Image.Resampling.BILINEAR, box, 4.0)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    elif profile and (inks := _ink_transform(profile)):
+        image = inks.apply(image)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _open(path: str) -> Image.Image:
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        _register_heif()
+        return Image.open(path, formats=("HEIF",))
+
+
+@functools.cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+@functools.lru_cache(maxsize=4)
+def _ink_transform(profile: bytes) -> "ImageCmsTransform | None":
+    """What CMYK values look like depends on the inks, which an embedded profile describes."""
+    from PIL import ImageCms
+
+    try:
+        inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        return ImageCms.buildTransform(inks, ImageCms.createProfile("sRGB"), "CMYK", "RGB")
+    except (OSError, ImageCms.PyCMSError):  # Converters often leave an RGB profile in a CMYK file.
+        return None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """In a mode that can be resized by averaging: L, RGB, RGBA or CMYK."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.asarray(image)
+        if image.mode.startswith("I;16") or image.format == "PNG":
+            bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+            values = values / np.float32(2**bits - 1)
+        return Image.fromarray(to_uint8(values))
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+
+
+def to_uint8(values: np.ndarray) -> np.ndarray:
+    """Scale pixels that run from 0 to 1, to 255 or to 65,535."""
+    if values.dtype == np.uint8 or values.size == 0:
+        return values.astype(np.uint8, copy=False)
+    low, high = float(values.min()), float(values.max())
+    for top in (1, 255, 65535):
+        slack = top / 1000 if values.dtype.kind == "f" else 0  # Resampling overshoots a little.
+        if low >= -slack and high <= top + slack:
+            scaled = np.multiply(values, 255 / top, dtype=np.float32)
+            return np.rint(scaled, out=scaled).astype(np.uint8)
+    raise ValueError(
+        f"pixel values run from {low:g} to {high:g}, not from 0 to 1, to 255 or to 65,535"
+    )

@@ -1,0 +1,181 @@
+"""A table, or a batch of its rows, with cells as the file had them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catfast.data.limits import MAX_COLUMNS
+from catfast.data.tables import cells
+from catfast.data.text import Coded, clean, name_key, value_key
+from catfast.errors import CatfastError, listing
+
+_LARGEST = 1e100  # Squares of these can still be summed.
+_COMMON_BLANKS = ["", " ", "?", "NA", "N/A", "n/a", "null", "NULL", "None"]
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: dict[str, pa.Array]
+    rows: np.ndarray
+    """The number of each row among the file's data rows, counting from 1."""
+    has_header: bool = True
+    decimal: str | None = None
+    """The decimal mark of the file, where its first rows or the user settle it."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        indices = pa.array(rows)
+        columns = {name: column.take(indices) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[rows])
+
+    def slices(self, length: int) -> Iterator["Table"]:
+        for start in range(0, len(self), length):
+            columns = {name: column.slice(start, length) for name, column in self.columns.items()}
+            yield replace(self, columns=columns, rows=self.rows[start : start + length])
+
+    def named(self, name: str) -> str | None:
+        """The column with this name, or else the only one with another spelling of it."""
+        if name in self.columns:
+            return name
+        matches = [column for column in self.columns if name_key(column) == name_key(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, column: str | int, option: str) -> str:
+        """The column that the user means by a name or a zero-based position."""
+        names = list(self.columns)
+        if isinstance(column, str) and (name := self.named(column)) is not None:
+            return name
+        if str(column).removeprefix("-").isdecimal() and -len(names) <= int(column) < len(names):
+            return names[int(column)]
+        if self.has_header:
+            remedy = f"Give {option} one of {listing(names, 20)}."
+        else:
+            remedy = f"It seems to have no header: give {option} a position, or add --header."
+        raise CatfastError(
+            f"{self.source} has no column {column!r} among its {len(names):,}. {remedy}"
+        )
+
+    def spellings(self, name: str) -> tuple[list[str], np.ndarray]:
+        """The column's different texts, the last one empty, and each row's index into them."""
+        column = self.columns[name]
+        if not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode()
+        texts = column.dictionary.cast(pa.large_string()).to_pylist()
+        codes = column.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
+        return [*(text or "" for text in texts), ""], codes
+
+    def categories(self, name: str, missing: Sequence[str] = ()) -> Coded:
+        """The column as categories, where the empty one stands for all that is missing."""
+        texts, codes = self.spellings(name)
+        blank = cells.MISSING | {value_key(text) for text in missing}
+        return Coded.merging(["" if value_key(text) in blank else text for text in texts], codes)
+
+    def numbers(self, name: str, missing: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """The column as float64 with NaN where there is no number, and a mask of stray text."""
+        values = self._plain_numbers(self.columns[name])
+        if values is None:
+            values = self._written_numbers(name, missing)
+        for found in map(cells.readings, missing):
+            values = np.where(values == found.get(self.decimal or "."), np.nan, values)
+        stray = np.abs(values) > _LARGEST
+        return (np.where(stray, np.nan, values) if stray.any() else values), stray
+
+    def stray_error(self, name: str, stray: np.ndarray, remedy: str) -> CatfastError:
+        first, count = int(stray.argmax()), int(stray.sum())
+        others = f" ({count:,} such cells in all)" if count > 1 else ""
+        return CatfastError(
+            f"{self.source}: column {name!r} holds numbers, but data row {self.rows[first]:,} has "
+            f"{listing([self.columns[name][first].as_py()])}{others}. {remedy}"
+        )
+
+    def _plain_numbers(self, column: pa.Array) -> np.ndarray | None:
+        """The quick way, for a column that Arrow can convert as a whole."""
+        if self.decimal == "," and is_text(column):
+            if pc.any(pc.match_substring(column, ".")).as_py():
+                return None
+            column = pc.replace_substring(column, ",", ".")
+        values = _cast(column)
+        if values is None and is_text(column):
+            blank = pc.is_in(column, pa.array(_COMMON_BLANKS, column.type))
+            values = _cast(pc.if_else(blank, None, column))
+        return values
+
+    def _written_numbers(self, name: str, missing: Sequence[str]) -> np.ndarray:
+        """Numbers as people write them. Stray text comes back as infinity."""
+        texts, codes = self.spellings(name)
+        blank = {value_key(text) for text in missing}
+        numbers = [cells.readings(text) for text in texts]
+        mark = cells.decimal_mark(numbers) or self.decimal
+        values = np.full(len(texts), np.inf)
+        for index, (text, found) in enumerate(zip(texts, numbers, strict=True)):
+            if mark is None and "," in text and cells.is_ambiguous(found):
+                raise ambiguity_error(self.source, text)
+            if found:
+                values[index] = found.get(mark or ".", next(iter(found.values())))
+            elif cells.is_blank(text) or value_key(text) in blank:
+                values[index] = np.nan
+        return values[codes]
+
+
+def _cast(column: pa.Array) -> np.ndarray | None:
+    try:
+        column.slice(0, 64).cast(pa.float64(), safe=False)  # Failing on many cells is slow.
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def ambiguity_error(source: str, cell: str) -> CatfastError:
+    return CatfastError(
+        f"{source}: in {cell!r} the mark could be a decimal mark or a thousands separator. Say "
+        "which is the decimal mark, with --decimal . or --decimal ,"
+    )
+
+
+def column_names(header: Sequence[str], source: str, notify: Callable[[str], None]) -> list[str]:
+    """A different name for each column. Those without one are named by their position."""
+    require_width(len(header), source)
+    names: dict[str, None] = {}
+    repeated = []
+    for position, cell in enumerate(header):
+        name = clean(cell) or f"column {position}"
+        while name in names:
+            name = f"{name} (column {position})"
+            repeated.append(name)
+        names[name] = None
+    if repeated:
+        notify(f"{source} repeats column names, so these were renamed: {listing(repeated)}.")
+    return list(names)
+
+
+def require_width(width: int, source: str) -> None:
+    if width > MAX_COLUMNS:
+        raise CatfastError(
+            f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Remove some."
+        )
+
+
+def concatenate(batches: Sequence[Table]) -> Table:
+    if len(batches) == 1:
+        return batches[0]
+
+    def whole(parts: list[pa.Array]) -> pa.Array:
+        # One array of plain strings ends at 2 GB.
+        if is_text(parts[0]) and sum(part.nbytes for part in parts) >= 2**30:
+            parts = [part.cast(pa.large_string()) for part in parts]
+        return pa.concat_arrays(parts)
+
+    names = batches[0].columns
+    columns = {name: whole([batch.columns[name] for batch in batches]) for name in names}
+    rows = np.concatenate([batch.rows for batch in batches])
+    return replace(batches[0], columns=columns, rows=rows)

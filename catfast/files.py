@@ -1,0 +1,29 @@
+"""Writing files so that a failure leaves the earlier ones as they were."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from catfast.errors import CatfastError
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are safely on disk."""
+    staged = {path: path.with_name(f".{path.name}.{os.getpid()}.part") for path in contents}
+    try:
+        for path, content in contents.items():
+            with staged[path].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path in contents:
+            staged[path].replace(path)
+    except OSError as error:
+        raise CatfastError(
+            f"Cannot write {path}: {error.strerror}. Free some space, or choose another place."
+        ) from None
+    finally:
+        for temporary in staged.values():
+            with suppress(OSError):
+                temporary.unlink()

@@ -1,0 +1,77 @@
+"""The saved model: one safetensors file. docs/model-format.md specifies it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from catfast.errors import CatfastError
+
+FORMAT_VERSION = 1
+
+
+def encode(description: dict[str, Any], tensors: dict[str, Tensor]) -> bytes:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(description, allow_nan=False)
+    metadata = {
+        "format": "catfast",
+        "format_version": str(FORMAT_VERSION),
+        "description": text,
+        "sha256": _checksum(text, tensors),
+    }
+    return _with_sorted_header(safetensors.torch.save(tensors, metadata))
+
+
+def decode(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        content = path.read_bytes()
+        tensors = safetensors.torch.load(content)
+    except OSError as error:
+        raise CatfastError(
+            f"Cannot read the model {path}: {error.strerror}. Give a .safetensors file that "
+            "training wrote."
+        ) from None
+    except safetensors.SafetensorError as error:
+        raise damaged(path, f"or is not a model file ({error})") from None
+    metadata = _header(content).get("__metadata__") or {}
+    version = metadata.get("format_version", "")
+    if metadata.get("format") != "catfast" or not version.isdecimal():
+        raise CatfastError(f"{path} is not a catfast model. Give a file that training wrote.")
+    if int(version) > FORMAT_VERSION:
+        raise CatfastError(
+            f"{path} has format version {version}, which is newer than this catfast reads "
+            f"({FORMAT_VERSION}). Upgrade catfast."
+        )
+    text = metadata.get("description", "")
+    if metadata.get("sha256") != _checksum(text, tensors):
+        raise damaged(path, "(its checksum is wrong)")
+    return json.loads(text), tensors
+
+
+def damaged(path: Path, detail: str) -> CatfastError:
+    return CatfastError(f"{path} is damaged {detail}. Copy it again, or train the model again.")
+
+
+def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _header(content: bytes) -> dict[str, Any]:
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+
+
+def _with_sorted_header(content: bytes) -> bytes:
+    """safetensors orders the metadata at random, but equal models should be equal files."""
+    length = int.from_bytes(content[:8], "little")
+    header = json.dumps(_header(content), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + content[8 + length :]

@@ -1,0 +1,77 @@
+"""The folder that receives a run's files."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from catfast.errors import CatfastError
+from catfast.files import write_atomically
+from catfast.models import KINDS
+
+RUN_FILES = (*(f"{kind}.safetensors" for kind in KINDS), "report.html", "metrics.json")
+
+
+def new_folder(parent: Path) -> Path:
+    """Make a folder named after the time, which no other run has."""
+    stamp = time.strftime("%Y-%m-%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        with _explaining(folder):
+            parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+    return folder
+
+
+@contextmanager
+def claim(folder: Path | None, overwrite: bool) -> Iterator[Path]:
+    """Hold a folder for one run, having made sure that it can be written. None makes a new one."""
+    with _explaining(folder or Path("runs")):
+        existed = folder is not None and folder.exists()
+        folder = folder or new_folder(Path("runs"))
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0)
+        lock.acquire()
+    try:
+        earlier = [name for name in RUN_FILES if (folder / name).exists()]
+        if earlier and not overwrite:
+            raise CatfastError(
+                f"{folder} holds an earlier run ({', '.join(earlier)}). Choose another --out, or "
+                "add --overwrite."
+            )
+        # The lock itself is empty, so it says nothing about a full disk.
+        write_atomically({folder / ".probe": bytes(4096)})
+        yield folder
+    finally:
+        for name in (".probe", ".lock"):
+            with suppress(OSError):
+                (folder / name).unlink()
+        lock.release()
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def write_run(folder: Path, files: Mapping[str, bytes]) -> None:
+    write_atomically({folder / name: content for name, content in files.items()})
+    # A model of the run that was overwritten would pass for one of this run.
+    for name in RUN_FILES:
+        if name not in files:
+            (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise CatfastError(f"Another run is writing to {folder}. Choose another --out.") from None
+    except OSError as error:
+        raise CatfastError(
+            f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out."
+        ) from None

@@ -1,0 +1,240 @@
+"""A whole run: read the data, train the models, score them and write the results."""
+
+import json
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from catfast.classifier import Classifier, as_tensor
+from catfast.data.dataset import Dataset, prepare
+from catfast.data.options import ReadOptions
+from catfast.data.pictures import ImagePreprocessing, Pictures
+from catfast.devices import choose_device
+from catfast.errors import CatfastError
+from catfast.models import KINDS, Kind, predict_logits
+from catfast.ops.info import kernels_in_use
+from catfast.reporting.metrics import sigmoid, threshold_for
+from catfast.reporting.results import Outcome, data_facts, model_results, scored_part
+from catfast.training import output
+from catfast.training.loop import Examples, train_model
+from catfast.training.observer import Observer
+from catfast.training.settings import Settings
+
+NEW_FOLDER = object()
+"""As `out`: a new folder under runs/."""
+
+
+@dataclass(frozen=True)
+class Run:
+    models: dict[str, Classifier]
+    metrics: dict[str, Any] = field(repr=False)
+    """What metrics.json holds."""
+    folder: Path | None
+
+    @property
+    def best(self) -> Classifier:
+        """The model with the lowest loss on the validation data; without any, the last."""
+
+        def loss(name: str) -> float:
+            return (self.metrics["models"][name]["validation"] or {"loss": 0})["loss"]
+
+        return self.models[min(reversed(self.models), key=loss)]
+
+    def predict_proba(self, inputs: Any, **reading: Any) -> np.ndarray:
+        return self.best.predict_proba(inputs, **reading)
+
+    def predict(self, inputs: Any, threshold: float | None = None, **reading: Any) -> np.ndarray:
+        return self.best.predict(inputs, threshold, **reading)
+
+
+def fit(
+    data: Any = "demo",
+    model: str | Sequence[str] | None = None,
+    *,
+    test_data: Any = None,
+    label: str | int | None = None,
+    positive: object = None,
+    device: str | torch.device = "auto",
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    optimizer: str | None = None,
+    seed: int = 0,
+    augment: bool = True,
+    backbone: str | None = None,
+    image_size: int | None = None,
+    precision: float | None = None,
+    recall: float | None = None,
+    test_size: float = 0.2,
+    validation_size: float | None = None,
+    out: Any = None,
+    overwrite: bool = False,
+    observer: Observer | None = None,
+    **reading: Any,
+) -> Run:
+    """Train and compare models. The arguments are the train command's options.
+
+    `data` and `test_data` may also be a DataFrame or a tuple of inputs and labels. `reading` takes
+    the table options of `ReadOptions`. Files are written only if `out` names a folder.
+    """
+    observer = observer or Observer()
+    notices: list[str] = []
+
+    def notify(message: str) -> None:
+        if message not in notices:
+            notices.append(message)
+            observer.notice(message)
+
+    settings = Settings(epochs, batch_size, lr, optimizer, seed, augment, backbone)
+    kinds = _check_kinds(model, settings)
+    goal = _check_goal(precision, recall)
+    if validation_size is None:
+        validation_size = 0.2 if goal else 0.1
+    shares = _check_shares(test=test_size, validation=validation_size)
+    size = None if image_size is None else (image_size, image_size)
+    options = ReadOptions(label=label, image_size=size, notify=notify, **reading)
+    chosen = choose_device(str(device), notify)
+
+    with _output(out, overwrite) as folder:
+        positive = None if positive is None else str(positive)
+        dataset = prepare(data, test_data, options, positive=positive, shares=shares, seed=seed)
+        kinds = _kinds_for(dataset, kinds)
+        if goal and not 0 < np.sum(dataset.targets.get("validation", 0)) < dataset.count(
+            "validation"
+        ):
+            raise CatfastError(
+                f"--{goal[0]} needs validation data of both classes, and {dataset.name} has too "
+                "little. Add examples, or leave the option out."
+            )
+        metrics: dict[str, Any] = {
+            "device": str(chosen),
+            "kernels": kernels_in_use(chosen),
+            "seed": seed,
+            "data": data_facts(dataset),
+        }
+        observer.run_started(metrics)
+        outcomes = {
+            str(kind): _train(kind, dataset, settings, chosen, goal, options, observer)
+            for kind in kinds
+        }
+        metrics |= model_results(dataset, outcomes) | {"notices": notices}
+        if folder:
+            output.write_run(folder, _files(dataset, outcomes, metrics))
+    return Run({name: outcome.classifier for name, outcome in outcomes.items()}, metrics, folder)
+
+
+def _train(
+    kind: Kind,
+    dataset: Dataset,
+    settings: Settings,
+    device: torch.device,
+    goal: tuple[str, float] | None,
+    options: ReadOptions,
+    observer: Observer,
+) -> Outcome:
+    preprocessing = dataset.preprocessing
+    inputs = dataset.parts["train"].inputs
+    is_photos = isinstance(inputs, Pictures) and inputs.from_files
+    if kind == "pretrained" and is_photos and options.image_size is None:
+        side = 224
+        preprocessing = ImagePreprocessing(side, side, 3)
+    # All parts are prepared now, so that a fault in the test data shows before training.
+    examples = {
+        part: Examples(
+            as_tensor(preprocessing.transform(cast(Any, raw.inputs), options.notify)),
+            torch.from_numpy(dataset.targets[part]),
+        )
+        for part, raw in dataset.parts.items()
+    }
+    train = examples["train"]
+    trained = train_model(
+        kind,
+        train,
+        examples.get("validation", Examples(train.inputs[:0], train.labels[:0])),
+        settings,
+        device,
+        on_progress=observer.progress,
+        on_start=lambda module: observer.model_started(kind, module),
+    )
+    observer.model_finished()
+    trained.module.to(device)
+    logits = {
+        part: predict_logits(trained.module, examples[part].inputs).double().numpy()
+        for part in examples
+        if part != "train" or scored_part(dataset) == "train"
+    }
+    if not all(np.isfinite(values).all() for values in logits.values()):
+        raise CatfastError(f"The {kind} model's answers are not finite. Try a smaller --lr.")
+    classifier = Classifier(
+        trained.module.cpu(), trained.architecture, preprocessing, dataset.classes
+    )
+    if goal:
+        probabilities = sigmoid(logits["validation"])
+        threshold, reached = threshold_for(dataset.targets["validation"], probabilities, *goal)
+        classifier = replace(classifier, threshold=threshold)
+        if reached < goal[1]:
+            options.notify(
+                f"No threshold gives {kind} a {goal[0]} of {goal[1]:g} on the validation data. "
+                f"It keeps the one with the highest, {reached:.3f}."
+            )
+    return Outcome(classifier, trained, logits)
+
+
+def _files(
+    dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[str, Any]
+) -> dict[str, bytes]:
+    from catfast.reporting.report import render_report
+
+    return {
+        **{f"{name}.safetensors": o.classifier.to_bytes() for name, o in outcomes.items()},
+        "report.html": render_report(dataset, outcomes, metrics).encode(errors="replace"),
+        "metrics.json": json.dumps(metrics, indent=2).encode() + b"\n",
+    }
+
+
+def _output(out: str | PathLike[str] | None, overwrite: bool) -> Any:
+    if out is None:
+        return nullcontext()
+    return output.claim(None if out is NEW_FOLDER else Path(out).expanduser(), overwrite)
+
+
+def _check_kinds(model: str | Sequence[str] | None, settings: Settings) -> list[Kind]:
+    names = [model] if isinstance(model, str) else list(dict.fromkeys(model or ()))
+    for name in names:
+        if name not in KINDS:
+            raise CatfastError(f"--model must be one of {', '.join(KINDS)}, not {name!r}.")
+    if "pretrained" not in names and settings.backbone is not None:
+        raise CatfastError("--backbone is for the pretrained model. Add --model pretrained.")
+    return cast(list[Kind], names)
+
+
+def _kinds_for(dataset: Dataset, kinds: list[Kind]) -> list[Kind]:
+    if isinstance(dataset.preprocessing, ImagePreprocessing):
+        return kinds or ["lr", "cnn"]
+    for kind in set(kinds) - {"lr"}:
+        raise CatfastError(f"--model {kind} takes pictures, and {dataset.name} is a table. Use lr.")
+    return ["lr"]
+
+
+def _check_goal(precision: float | None, recall: float | None) -> tuple[str, float] | None:
+    if precision is not None and recall is not None:
+        raise CatfastError("One threshold cannot fix both --precision and --recall. Give one.")
+    for measure, wanted in (("precision", precision), ("recall", recall)):
+        if wanted is not None:
+            if not 0 < wanted <= 1:
+                raise CatfastError(f"--{measure} must be above 0 and at most 1, not {wanted}.")
+            return measure, wanted
+    return None
+
+
+def _check_shares(**shares: float) -> dict[str, float]:
+    for part, share in shares.items():
+        if not 0 <= share < 1:
+            raise CatfastError(f"--{part}-size must be a share from 0 to below 1, not {share}.")
+    return shares
