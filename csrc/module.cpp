@@ -5,11 +5,13 @@
 
 #include "backends/cpu.h"
 #include "build_facts.h"
+#include "ops/pages.h"
 
 PYBIND11_MODULE(catfast_native, module) {
   module.def("supported_isas", catfast::supported_isas);
   module.def("current_isa", catfast::current_isa);
   module.def("set_isa", catfast::set_isa);
+  module.def("prefer_huge_pages", catfast::prefer_huge_pages);
   module.attr("version") = CATFAST_VERSION;
   module.attr("compiler") = CATFAST_COMPILER;
   module.attr("torch_headers") = CATFAST_TORCH_HEADERS;

@@ -2,5 +2,6 @@
 
 from catfast.nn import functional
 from catfast.nn.bce import BCEWithLogitsLoss
+from catfast.nn.pool_norm import PoolNormReLU
 
-__all__ = ["BCEWithLogitsLoss", "functional"]
+__all__ = ["BCEWithLogitsLoss", "PoolNormReLU", "functional"]

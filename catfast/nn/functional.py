@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 
+from catfast.ops import linear_bce as linear
 from catfast.ops.bce import bce
 
-__all__ = ["binary_cross_entropy_with_logits"]
+__all__ = ["binary_cross_entropy_with_logits", "linear_bce"]
 
 _REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
 
@@ -78,3 +79,35 @@ def binary_cross_entropy_with_logits(
     # As in torch, autocast gives a float32 loss; here without a float32 copy of the logits.
     autocast = _is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type)
     return bce(input, target, *settings, autocast)
+
+
+def linear_bce(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    *,
+    input_scale: float = 1.0,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | float | None = None,
+    label_smoothing: float = 0.0,
+    focal_gamma: float = 0.0,
+    ignore_index: int | None = None,
+) -> Tensor:
+    """The loss of `F.linear(input * input_scale, weight, bias)`, and its gradients, in one pass.
+
+    The arithmetic and the result are float32, or float64 if `input` or `weight` is.
+
+    Args:
+        input: (N, D), floating or uint8, by rows or by columns; it is read in place.
+        weight: (1, D).
+        bias: (1,), or None.
+        target: (N,).
+        sample_weight: what `binary_cross_entropy_with_logits` calls `weight`. The remaining
+            options are as there.
+    """
+    settings = _loss_settings(
+        input, sample_weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
+    )
+    return linear.linear_bce(input, weight, bias, target, *settings, float(input_scale))

@@ -23,6 +23,19 @@ def bce_plain(
     options: Sequence[float],
     at_least_float32: bool,
 ) -> Tensor:
+    # Arithmetic would broadcast or cast these mistakes into a wrong loss.
+    if not input.is_floating_point() or target.is_complex():
+        raise RuntimeError(
+            f"input must be floating and target real, got {input.dtype} and {target.dtype}"
+        )
+    losses_shape = torch.broadcast_shapes(
+        *(each.shape for each in (input, target, weight, pos_weight) if each is not None)
+    )
+    if losses_shape != input.shape or losses_shape != target.shape:
+        raise RuntimeError(
+            f"input has shape {tuple(input.shape)}, but the target and the weights would make that "
+            f"{tuple(losses_shape)}"
+        )
     pos_scale, smoothing, gamma, *ignored_target = options or (1.0, 0.0, 0.0)
     wide = result_dtype(input, target, True)
     logit, yes = input.to(wide), target.to(wide)

@@ -7,14 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active
-from torch.autograd import forward_ad
+from torch import Tensor
 
 from catfast.ops import cuda
 
 LIBRARY = torch.library.Library("catfast", "FRAGMENT")
-ORDINARY_TENSORS = (Tensor, torch.nn.Parameter)
 NARROW_DTYPES = (torch.bfloat16, torch.float16)
 
 Operator = Callable[..., Any]
@@ -34,15 +31,6 @@ def has_kernels(tensor: Tensor) -> bool:
         return True
     _give_notice(tensor.device.type)
     return False
-
-
-def is_transformed() -> bool:
-    """Whether torch.func or forward-mode AD is at work; both need operators that torch knows."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
-def wants_grad(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.requires_grad and is_grad_enabled()
 
 
 def _leading_tensor(arguments: tuple[Any, ...]) -> Tensor:

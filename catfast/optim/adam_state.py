@@ -7,20 +7,22 @@ import torch
 from torch import Tensor
 
 from catfast.ops.library import NARROW_DTYPES
+from catfast.ops.native import native
 
 State = dict[str, Any]
 
 
 def _like(param: Tensor, value: Tensor | None, dtype: torch.dtype, name: str) -> Tensor:
-    if value is None:
-        return torch.zeros_like(param, dtype=dtype)
-    if value.shape != param.shape:
+    if value is not None and value.shape != param.shape:
         raise ValueError(
             f"{name} has shape {tuple(value.shape)} but its parameter has {tuple(param.shape)}"
         )
-    if value.dtype == dtype and value.device == param.device:
+    if value is not None and value.dtype == dtype and value.device == param.device:
         return value
-    return torch.empty_like(param, dtype=dtype).copy_(value)
+    fresh = torch.empty_like(param, dtype=dtype)
+    if type(fresh) is Tensor and fresh.is_cpu and not torch.compiler.is_compiling():
+        native.prefer_huge_pages(fresh.data_ptr(), fresh.nbytes)  # fewer TLB misses in each step
+    return fresh.zero_() if value is None else fresh.copy_(value)
 
 
 @torch.no_grad()

@@ -1,24 +1,25 @@
 // The loss on the CPU: a vector loop over tiles, and a sum over fixed blocks of them.
-#include "jobs/bce.h"
+#include "cpu/bce.h"
+
 #include "cpu/parallel.h"
-#include "cpu/tile.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
-namespace {
-
-constexpr int64_t kBlock = 8 * kTile;
 
 template <class T>
-struct Tile {
+struct BceTiles<T>::Tile {
   int count;
   const T *input, *target, *pos_weight, *weight, *upstream;
   T *losses, *grad;
 };
 
+namespace {
+
+constexpr int64_t kBlock = 8 * kTile;
+
 // Returns how many targets counted.
 template <class T, BceLevel kLevel, bool kLoss, bool kGrad>
-__attribute__((noinline)) T compute(const Tile<T> tile, const BceOptions& options, const T scale) {
+T compute(const typename BceTiles<T>::Tile tile, const BceOptions& options, const T scale) {
   const Bce<T, kLevel> formula(options);
   constexpr bool kPlain = kLevel == BceLevel::kPlain;
   T counted = 0;
@@ -34,52 +35,68 @@ __attribute__((noinline)) T compute(const Tile<T> tile, const BceOptions& option
 }
 
 template <class T, BceLevel kLevel>
-auto choose_outputs(const BceJob& job) {
-  if (!job.grad.data) return compute<T, kLevel, true, false>;
+auto choose_outputs(const BceJob& job, bool wants_grad) {
+  if (!wants_grad) return compute<T, kLevel, true, false>;
   return job.reduced.data ? compute<T, kLevel, true, true> : compute<T, kLevel, false, true>;
 }
 
 template <class T>
-auto choose_loop(const BceJob& job) {
-  if (job.level() == BceLevel::kPlain) return choose_outputs<T, BceLevel::kPlain>(job);
-  if (job.level() == BceLevel::kWeighted) return choose_outputs<T, BceLevel::kWeighted>(job);
-  return choose_outputs<T, BceLevel::kFull>(job);
+auto choose_loop(const BceJob& job, bool wants_grad) {
+  const BceLevel level = job.level();
+  if (level == BceLevel::kPlain) return choose_outputs<T, BceLevel::kPlain>(job, wants_grad);
+  if (level == BceLevel::kWeighted) return choose_outputs<T, BceLevel::kWeighted>(job, wants_grad);
+  return choose_outputs<T, BceLevel::kFull>(job, wants_grad);
 }
 
 template <class T>
 void run_blocks(const BceJob& job, int64_t begin, int64_t end, BceTotal* totals) {
-  const auto loop = choose_loop<T>(job);
-  const T scale = T(job.grad_scale());
-  const bool plain = job.level() == BceLevel::kPlain;
-  const Operand one;
-  TileReader<T> input(job.input, job.size), target(job.target, job.size);
-  TileReader<T> pos_weight(job.pos_weight, job.size), weight(job.weight, plain ? 0 : job.size);
-  TileReader<T> upstream(job.upstream.rank > 0 ? job.upstream : one, plain ? 0 : job.size);
-  TileWriter<T> losses(job.losses), grad(job.grad);
-
+  TileReader<T> input(job.input, job.size);
+  BceTiles<T> tiles(job, job.grad.data);
   for (int64_t block = begin; block < end; ++block) {
     BceTotal total{};
     const int64_t stop = at_most((block + 1) * kBlock, job.size);
     for (int64_t first = block * kBlock; first < stop; first += kTile) {
       const int count = at_most<int64_t>(stop - first, kTile);
-      const Tile<T> tile{count,
-                         input.read(first, count),
-                         target.read(first, count),
-                         pos_weight.read(first, count),
-                         plain ? nullptr : weight.read(first, count),
-                         plain ? nullptr : upstream.read(first, count),
-                         losses.place(first),
-                         grad.place(first)};
-      total.count += loop(tile, job.options, scale);
-      if (totals) total.loss += tile_sum(count, [&](int i) { return tile.losses[i]; });
-      losses.commit(first, count);
-      grad.commit(first, count);
+      total = total + tiles.run(input.read(first, count), first, count);
     }
     if (totals) totals[block] = total;
   }
 }
 
 }  // namespace
+
+template <class T>
+BceTiles<T>::BceTiles(const BceJob& job, bool wants_grad)
+    : job_(job),
+      plain_(job.level() == BceLevel::kPlain),
+      scale_(T(job.grad_scale())),
+      loop_(choose_loop<T>(job, wants_grad)),
+      target_(job.target, job.size),
+      pos_weight_(job.pos_weight, job.size),
+      weight_(job.weight, plain_ ? 0 : job.size),
+      upstream_(job.upstream.rank > 0 ? job.upstream : one_, plain_ ? 0 : job.size),
+      losses_(job.losses),
+      grad_(job.grad) {}
+
+template <class T>
+BceTotal BceTiles<T>::run(const T* logits, int64_t first, int count) {
+  const Tile tile{count,
+                  logits,
+                  target_.read(first, count),
+                  pos_weight_.read(first, count),
+                  plain_ ? nullptr : weight_.read(first, count),
+                  plain_ ? nullptr : upstream_.read(first, count),
+                  losses_.place(first),
+                  grad_.place(first)};
+  const double counted = loop_(tile, job_.options, scale_);
+  losses_.commit(first, count);
+  grad_.commit(first, count);
+  if (!job_.reduced.data) return {};
+  return {tile_sum(count, [&](int i) { return tile.losses[i]; }), counted};
+}
+
+template class BceTiles<float>;
+template class BceTiles<double>;
 
 void bce(const BceJob& job, Context& context) {
   if (job.is_done()) return;

@@ -11,9 +11,13 @@ template <class Tensor>
 class Pieces {
  public:
   Pieces(const Tensor* tensors, int64_t count, int64_t block) : tensors_(tensors), block_(block) {
-    for (int64_t i = 0; i < count; ++i) blocks_ += ceil_div(tensors[i].size, block);
+    for (int64_t i = 0; i < count; ++i) {
+      size_ += tensors[i].size;
+      blocks_ += ceil_div(tensors[i].size, block);
+    }
   }
 
+  int64_t size() const { return size_; }
   int64_t blocks() const { return blocks_; }
 
   // Calls body(tensor, first element, end, first block) for what lies in blocks [begin, end).
@@ -31,7 +35,7 @@ class Pieces {
 
  private:
   const Tensor* tensors_;
-  int64_t block_, blocks_ = 0;
+  int64_t block_, size_ = 0, blocks_ = 0;
 };
 
 }  // namespace catfast::CATFAST_TARGET

@@ -7,8 +7,9 @@
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-constexpr int64_t kBlock = 4096;
-constexpr int64_t kBlocksPerThread = 16;
+// Long enough that the eight parts that tile_sum reads side by side are each a stream to prefetch.
+constexpr int64_t kBlock = 65536;
+constexpr int64_t kSizeForThreads = 65536;
 
 template <class Stored>
 double block_sum(const Stored* data, int count) {
@@ -28,7 +29,7 @@ void square_sum(const SquareSumJob& job, Context& context) {
       }
     });
   };
-  parallel_for(pieces.blocks(), kBlocksPerThread,
+  parallel_for(pieces.blocks(), pieces.size() < kSizeForThreads ? pieces.blocks() : 1,
                [&](int64_t begin, int64_t end) { pieces.visit(begin, end, add); });
   *job.result = pairwise_sum(sums, pieces.blocks());
 }

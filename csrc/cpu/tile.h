@@ -14,8 +14,8 @@ namespace catfast::CATFAST_TARGET {
 constexpr int kTile = 1024;
 
 template <class To, class From>
-void convert_run(To* __restrict to, const From* __restrict from, int count) {
-  int done = 0;
+void convert_run(To* __restrict to, const From* __restrict from, int64_t count) {
+  int64_t done = 0;
 #ifdef __F16C__
   // Compilers do not find these instructions by themselves.
   if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
@@ -31,7 +31,7 @@ void convert_run(To* __restrict to, const From* __restrict from, int count) {
   }
 #endif
 #pragma omp simd
-  for (int i = done; i < count; ++i) to[i] = convert<To>(from[i]);
+  for (int64_t i = done; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 
 template <class T>

@@ -31,14 +31,14 @@ int resident_blocks(Kernel kernel, int64_t useful_blocks) {
 }
 
 struct Grid {
-  int blocks, threads = kThreads;
+  int blocks, threads = kThreads, layers = 1;  // layers are the second dimension
 };
 
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), Grid grid, const Context& context,
             const Arguments&... arguments) {
   cudaLaunchConfig_t config{};
-  config.gridDim = dim3(grid.blocks);
+  config.gridDim = dim3(grid.blocks, grid.layers);
   config.blockDim = dim3(grid.threads);
   config.stream = static_cast<cudaStream_t>(context.stream);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <cstddef>
-
-#include "math/portable.h"
+#include <cstdint>
 
 namespace catfast {
 
@@ -13,7 +12,7 @@ class Context {
 
   // Uninitialised memory on the job's device, aligned to 64 bytes, valid while the job runs.
   template <class T>
-  CATFAST_INLINE T* scratch(int64_t count) {
+  __attribute__((always_inline)) T* scratch(int64_t count) {
     return static_cast<T*>(allocate(count * sizeof(T)));
   }
 

@@ -4,9 +4,12 @@
 #include "jobs/context.h"
 
 // X(function, job). A new kernel is one more line here.
-#define CATFAST_KERNELS(X) \
-  X(adam, AdamJob)         \
-  X(bce, BceJob)           \
+#define CATFAST_KERNELS(X)                   \
+  X(adam, AdamJob)                           \
+  X(bce, BceJob)                             \
+  X(linear_bce, LinearBceJob)                \
+  X(pool_norm, PoolNormJob)                  \
+  X(pool_norm_backward, PoolNormBackwardJob) \
   X(square_sum, SquareSumJob)
 
 namespace catfast {

@@ -1,11 +1,11 @@
 // The loss's operators: schemas, argument checks and allocation, for both devices.
 #include "ops/bce.h"
 
-#include "jobs/bce.h"
-#include "ops/call.h"
 #include "ops/registry.h"
 
 namespace catfast {
+
+namespace {
 
 Reduction checked_reduction(int64_t reduction) {
   CATFAST_REQUIRE(reduction >= 0 && reduction <= 2,
@@ -13,7 +13,7 @@ Reduction checked_reduction(int64_t reduction) {
   return Reduction(reduction);
 }
 
-BceOptions checked_bce_options(const std::vector<double>& options, const View& target) {
+BceOptions checked_options(const std::vector<double>& options, const View& target) {
   if (options.empty()) return {};
   CATFAST_REQUIRE(options.size() == 3 || options.size() == 4,
                   "options must hold 0, 3 or 4 numbers, got ", options.size());
@@ -33,6 +33,34 @@ BceOptions checked_bce_options(const std::vector<double>& options, const View& t
   return result;
 }
 
+std::optional<View> checked_factor(const OptionalTensor& tensor, const char* name,
+                                   const View& like) {
+  if (!tensor) return std::nullopt;
+  return View(*tensor, name).require_real().require_device_of(like).require_broadcasts_to(like);
+}
+
+}  // namespace
+
+Targets::Targets(const View& like, const Tensor& target, const OptionalTensor& weight,
+                 const OptionalTensor& pos_weight, int64_t reduction,
+                 const std::vector<double>& options)
+    : target(View(target, "target").require_real().require_device_of(like).require_sizes_of(like)),
+      weight(checked_factor(weight, "the loss's weight", like)),
+      pos_weight(checked_factor(pos_weight, "pos_weight", like)),
+      reduction(checked_reduction(reduction)),
+      options(checked_options(options, this->target)) {}
+
+BceJob Targets::job(Call& call, const View& layout, const std::vector<int64_t>& order) const {
+  BceJob job;
+  job.size = target.numel;
+  job.mean = reduction == Reduction::kMean;
+  job.options = options;
+  job.target = call.operand(target, layout, order);
+  if (weight) job.weight = call.operand(*weight, layout, order);
+  if (pos_weight) job.pos_weight = call.operand(*pos_weight, layout, order);
+  return job;
+}
+
 namespace {
 
 #define CATFAST_LOSS_SCHEMA                                                                  \
@@ -44,27 +72,16 @@ namespace {
 #define CATFAST_LOSS_ARGUMENTS input, target, weight, pos_weight, reduction, options
 
 // The checked arguments that all the operators share.
-struct Loss {
-  const View input, target;
-  const Reduction reduction;
-  std::optional<View> weight, pos_weight;
-  BceOptions options;
+struct Loss : Targets {
+  const View input;
 
   Loss(CATFAST_LOSS_PARAMETERS)
-      : input(input, "input"), target(target, "target"), reduction(checked_reduction(reduction)) {
-    this->input.require_floating();
-    this->target.require_real().require_device_of(this->input).require_sizes_of(this->input);
-    this->weight = factor(weight, "weight");
-    this->pos_weight = factor(pos_weight, "pos_weight");
-    this->options = checked_bce_options(options, this->target);
-  }
+      : Loss(View(input, "input").require_floating(), target, weight, pos_weight, reduction,
+             options) {}
 
-  std::optional<View> factor(const OptionalTensor& tensor, const char* name) const {
-    if (!tensor) return std::nullopt;
-    return View(*tensor, name).require_real().require_device_of(input).require_broadcasts_to(input);
-  }
+  template <class... Rest>
+  Loss(const View& input, const Rest&... rest) : Targets(input, rest...), input(input) {}
 
-  bool reduces() const { return reduction != Reduction::kNone; }
   bool needs_count() const { return reduction == Reduction::kMean && options.ignores(); }
 
   // As torch promotes the input and the target; `at_least_float32` is for autocast.
@@ -82,22 +99,14 @@ struct Loss {
   // Elements are visited in the memory order of `layout`: an output, where there is one.
   BceJob job(Call& call, const View& layout, const View* upstream = nullptr) const {
     const std::vector<int64_t> order = layout.memory_order();
-    BceJob job;
-    job.size = input.numel;
+    BceJob job = Targets::job(call, layout, order);
     job.in_double = result_dtype() == Dtype::kFloat64;
-    job.mean = reduction == Reduction::kMean;
-    job.options = options;
     job.input = call.operand(input, layout, order);
-    job.target = call.operand(target, layout, order);
-    if (weight) job.weight = call.operand(*weight, layout, order);
-    if (pos_weight) job.pos_weight = call.operand(*pos_weight, layout, order);
     if (upstream && reduces()) job.upstream = {upstream->data(), upstream->dtype()};
     if (upstream && !reduces()) job.upstream = call.operand(*upstream, layout, order);
     return job;
   }
 };
-
-void check(CATFAST_LOSS_PARAMETERS) { Loss(CATFAST_LOSS_ARGUMENTS); }
 
 // Also returns the number of counted targets, which a mean's backward pass divides by. It is
 // filled in for reduced losses only.
@@ -176,7 +185,6 @@ Tensor backward(const Tensor& upstream, const OptionalTensor& count, CATFAST_LOS
 
 std::vector<Operator> bce_operators() {
   return {
-      {"bce_check(" CATFAST_LOSS_SCHEMA ") -> ()", TORCH_BOX(&check), true},
       {"bce_forward(" CATFAST_LOSS_SCHEMA ", bool at_least_float32) -> (Tensor, Tensor)",
        TORCH_BOX(&forward)},
       {"bce_forward_with_grad(" CATFAST_LOSS_SCHEMA ", bool at_least_float32) -> (Tensor, Tensor)",

@@ -1,18 +1,31 @@
-// The loss's options as operators receive them.
+// The arguments of the loss that are the same however the logits come about.
 #pragma once
 
-#include "math/bce.h"
-#include "ops/view.h"
+#include "jobs/bce.h"
+#include "ops/call.h"
 
 namespace catfast {
 
 // Numbered as in torch.
 enum class Reduction : int64_t { kNone, kMean, kSum };
 
-Reduction checked_reduction(int64_t reduction);
+struct Targets {
+  View target;
+  std::optional<View> weight, pos_weight;
+  Reduction reduction;
+  BceOptions options;
 
-// `options` is empty for the defaults, or: pos_weight, label_smoothing, focal_gamma and,
-// optionally, ignore_index. One short list costs a call less than four arguments do.
-BceOptions checked_bce_options(const std::vector<double>& options, const View& target);
+  // Checks them all. `like` has the shape and the device of the logits.
+  //
+  // `options` is empty for the defaults, or: pos_weight, label_smoothing, focal_gamma and,
+  // optionally, ignore_index. One short list costs a call less than four arguments do.
+  Targets(const View& like, const Tensor& target, const OptionalTensor& weight,
+          const OptionalTensor& pos_weight, int64_t reduction, const std::vector<double>& options);
+
+  bool reduces() const { return reduction != Reduction::kNone; }
+
+  // A job that lacks its logits, its precision and its outputs.
+  BceJob job(Call& call, const View& layout, const std::vector<int64_t>& order) const;
+};
 
 }  // namespace catfast

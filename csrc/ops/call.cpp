@@ -2,24 +2,10 @@
 
 #include <torch/csrc/stable/ops.h>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "ops/pages.h"
 
 namespace catfast {
 namespace {
-
-// A large allocation is fresh from the system, and faulting it in 4 KiB at a time takes longer
-// than the kernels that fill it.
-void prefer_huge_pages([[maybe_unused]] const Tensor& tensor, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const auto start = reinterpret_cast<uintptr_t>(tensor.mutable_data_ptr());
-  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + bytes) & -kHugePage;
-  madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
-}
 
 // Kernels run with the caller's grad mode, and their own copies are no part of any graph.
 class NoGrad {
@@ -42,7 +28,7 @@ Tensor Call::empty(Extents sizes, Extents strides, const ElementType& type) cons
     fail("out of memory on ", device_, ": could not allocate ", bytes, " bytes");
   }
   Tensor tensor(handle);
-  if (device_.is_cpu()) prefer_huge_pages(tensor, bytes);
+  if (device_.is_cpu()) prefer_huge_pages(uintptr_t(tensor.mutable_data_ptr()), bytes);
   return tensor;
 }
 
@@ -75,6 +61,13 @@ void Call::copy(const View& to, const View& from) {
 
 View Call::staged(const View& source, const View& model) {
   const View copied(temporaries_.emplace_back(empty_like(model, *source.type)), source.name);
+  copy(copied, source);
+  return copied;
+}
+
+View Call::staged(const View& source, Extents strides) {
+  const View copied(temporaries_.emplace_back(empty(source.sizes, strides, *source.type)),
+                    source.name);
   copy(copied, source);
   return copied;
 }

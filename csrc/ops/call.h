@@ -20,8 +20,10 @@ class Call final : public Context {
   // With the strides that torch.empty_like gives.
   Tensor empty_like(const View& model, const ElementType& type) const;
 
-  // A copy of `source`, dense and laid out like `model`, that lives as long as this call.
+  // A copy of `source` that lives as long as this call: dense and laid out like `model`, or
+  // with the given strides.
   View staged(const View& source, const View& model);
+  View staged(const View& source, Extents strides);
   static void copy(const View& to, const View& from);
 
   // `source` broadcast to the shape of `layout`, and addressed in `order`, its memory_order().

@@ -19,7 +19,8 @@ TorchLibraryHandle implement(const char* dispatch_key, bool checks_only) {
 
 std::vector<Operator> operators() {
   std::vector<Operator> all;
-  for (const auto& file : {adam_operators(), bce_operators(), square_sum_operators()}) {
+  for (const auto& file : {adam_operators(), bce_operators(), linear_bce_operators(),
+                           pool_norm_operators(), square_sum_operators()}) {
     all.insert(all.end(), file.begin(), file.end());
   }
   return all;

@@ -18,6 +18,8 @@ struct Operator {
 // A new file of operators is one more function here, and one more name in operators().
 std::vector<Operator> adam_operators();
 std::vector<Operator> bce_operators();
+std::vector<Operator> linear_bce_operators();
+std::vector<Operator> pool_norm_operators();
 std::vector<Operator> square_sum_operators();
 
 std::vector<Operator> operators();

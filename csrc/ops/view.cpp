@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+// From Python's stable ABI. Python loads both libraries, so the loader finds these.
+extern "C" int PyGILState_Ensure();
+extern "C" void PyGILState_Release(int state);
+
 namespace catfast {
 namespace {
 
@@ -168,6 +172,15 @@ const View& View::require_writable() const {
                     " is expanded, so its elements share memory; clone it first");
   }
   return *this;
+}
+
+TensorList::~TensorList() {
+  if (handles_.empty()) return;
+  // torch takes the interpreter lock whenever a tensor loses its last reference from C++. Holding
+  // it throughout saves a wait for each.
+  const int lock = PyGILState_Ensure();
+  for (AtenTensorHandle handle : handles_) aoti_torch_delete_tensor_object(handle);
+  PyGILState_Release(lock);
 }
 
 }  // namespace catfast

@@ -102,9 +102,7 @@ class TensorList {
 
   explicit TensorList(Handles&& handles) : handles_(std::move(handles)) {}
   TensorList(const TensorList&) = delete;
-  ~TensorList() {
-    for (AtenTensorHandle handle : handles_) aoti_torch_delete_tensor_object(handle);
-  }
+  ~TensorList();
 
   int64_t size() const { return handles_.size(); }
   View view(int64_t index, const char* name) const { return {handles_[index], name}; }

@@ -1,0 +1,58 @@
+"""A full-batch step of logistic regression, beside torch's with-logits loss and fused Adam."""
+
+import pytest
+import torch
+from torch.nn import functional as native
+
+from catfast.nn.functional import linear_bce
+from catfast.optim import Adam
+
+# The first has the shape of the cat vs non-cat training set. torch gets a float32 copy of bytes.
+CASES = {
+    "209 x 12,288 uint8": (209, 12288, torch.uint8),
+    "209 x 12,288 float32": (209, 12288, torch.float32),
+    "32 x 3,072 uint8": (32, 3072, torch.uint8),
+    "5,000 x 57 float32": (5000, 57, torch.float32),
+    "1,000,000 x 6 float32": (1_000_000, 6, torch.float32),
+    "500,000 x 100 float32": (500_000, 100, torch.float32),
+    "20,000 x 2,000 float32": (20_000, 2000, torch.float32),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logistic_step(compare, device, case):
+    torch.manual_seed(0)
+    rows, columns, dtype = CASES[case]
+    pixels = torch.randint(256, (rows, columns), dtype=torch.uint8, device=device)
+    floats = pixels / 255
+    input, scale = (pixels, 1 / 255) if dtype == torch.uint8 else (floats, 1.0)
+    target = (torch.rand(rows, device=device) < 0.4).float()
+
+    def stepper(make_optimizer, loss):
+        weight = torch.zeros(1, columns, device=device, requires_grad=True)
+        bias = torch.zeros(1, device=device, requires_grad=True)
+        optimizer = make_optimizer([weight, bias])
+
+        def step():
+            optimizer.zero_grad()
+            loss(weight, bias).backward()
+            optimizer.step()
+            return weight.grad
+
+        return step
+
+    candidates = {
+        "catfast": stepper(
+            lambda params: Adam(params, 1e-5),
+            lambda weight, bias: linear_bce(input, weight, bias, target, input_scale=scale),
+        ),
+        "torch": stepper(
+            lambda params: torch.optim.Adam(params, 1e-5, fused=True),
+            lambda weight, bias: native.binary_cross_entropy_with_logits(
+                native.linear(floats, weight, bias).view(-1), target
+            ),
+        ),
+    }
+    for _ in range(2):
+        torch.testing.assert_close(*(step() for step in candidates.values()), rtol=1e-3, atol=1e-5)
+    compare(f"logistic step, {case}", candidates, device=device)

@@ -1,0 +1,83 @@
+"""How the fused operators meet autograd, torch.compile and torch.func.
+
+Each has two forms that take the same arguments: one on the kernels, and one in plain PyTorch for
+whatever kernels cannot serve.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active
+from torch._C._functorch import is_legacy_batchedtensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from catfast.ops.library import LIBRARY, has_kernels
+
+Form = Callable[..., Tensor]
+
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+def _is_transformed() -> bool:
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def differentiable(schema: str, fused: Form, plain: Form) -> Form:
+    """Defines a differentiable operator, and returns a function that calls its right form.
+
+    In eager mode that function skips the dispatcher, which would add a fifth to a small call.
+    """
+
+    def on_any_device(input: Tensor, *rest: Any) -> Tensor:
+        return (fused if has_kernels(input) else plain)(input, *rest)
+
+    name = LIBRARY.define(schema)
+    LIBRARY.impl(name, on_any_device, "CompositeImplicitAutograd")
+    compiled = getattr(torch.ops.catfast, name).default
+
+    def call(input: Tensor, other: Tensor, *rest: Any) -> Tensor:
+        if not _is_transformed():
+            if is_compiling():
+                return compiled(input, other, *rest)
+            # A tensor subclass knows torch's own operators only.
+            if type(input) in _ORDINARY and type(other) in _ORDINARY and has_kernels(input):
+                return fused(input, other, *rest)
+        return plain(input, other, *rest)
+
+    return call
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its 2 µs of support for torch.func, which takes the plain form."""
+    return super(torch.autograd.Function, function).apply
+
+
+def wants_grad(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad and is_grad_enabled()
+
+
+def is_known_to_be_one(upstream: Tensor) -> bool:
+    """Whether the gradient is 1, if that can be seen without waiting for a device."""
+    return type(upstream) is Tensor and upstream.is_cpu and upstream.item() == 1
+
+
+def needs_plain_backward(upstream: Tensor) -> bool:
+    """Whether this backward pass is itself being differentiated or batched."""
+    return is_grad_enabled() or is_legacy_batchedtensor(upstream) or _is_transformed()
+
+
+def plain_backward(
+    plain: Form, tensors: Sequence[Any], wanted: Sequence[bool], upstream: Tensor
+) -> list[Tensor | None]:
+    """The `wanted` gradients of `plain(*tensors)`, by operations that torch knows."""
+    create_graph = is_grad_enabled()
+    with torch.enable_grad():
+        # Views keep the derivatives partial where one argument depends on another.
+        views = [each if each is None else each.view_as(each) for each in tensors]
+        result = plain(*views)
+    variables = [view for view, needed in zip(views, wanted, strict=False) if needed]
+    grads = iter(torch.autograd.grad(result, variables, upstream, create_graph=create_graph))
+    return [next(grads) if needed else None for needed in wanted]
