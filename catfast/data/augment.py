@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+_GREY = 127.5
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -22,10 +24,10 @@ class Augmentation:
     """In radians."""
     zoom: float = 0.0
     """The logarithm of the factor, in or out."""
-    stretch: float = 0.0
-    """The logarithm of the factor by which one side grows and the other shrinks."""
     colour: float = 0.0
     """The relative change of contrast, of brightness and of saturation."""
+    erase: float = 0.0
+    """The side of a grey patch put anywhere on the picture, as a share of the picture's side."""
 
 
 class Augmenter:
@@ -34,19 +36,19 @@ class Augmenter:
     def __init__(self, limits: Augmentation, shape: tuple[int, ...], device: torch.device) -> None:
         self.limits = limits
         self.height, self.width, self.channels = shape
-        y, x = torch.meshgrid(_centres(self.height), _centres(self.width), indexing="ij")
-        self.positions = torch.stack([x, y, torch.ones_like(x)]).flatten(1).to(device)
+        self.rows, self.columns = _centres(self.height, device), _centres(self.width, device)
+        y, x = torch.meshgrid(self.rows, self.columns, indexing="ij")
+        self.positions = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+        self.grey = torch.tensor(_GREY, device=device)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """One row a picture: a 2 x 3 map of positions, a map of colours, and their offset."""
+        """One row a picture: maps of positions and of colours, an offset, the patch's place."""
         limits = self.limits
-        uniform = torch.rand(9, count, generator=generator) * 2 - 1
-        side, shift_x, shift_y, turn, zoom, stretch, contrast, brightness, saturation = uniform
+        uniform = torch.rand(10, count, generator=generator) * 2 - 1
+        side, shift_x, shift_y, turn, zoom, contrast, brightness, saturation, *patch = uniform
 
-        scale_x = (zoom * limits.zoom + stretch * limits.stretch).exp()
-        scale_y = (zoom * limits.zoom - stretch * limits.stretch).exp()
-        if limits.mirror:
-            scale_x = scale_x.copysign(side)
+        scale_y = (zoom * limits.zoom).exp()
+        scale_x = scale_y.copysign(side) if limits.mirror else scale_y
         cos, sin = (turn * limits.turn).cos(), (turn * limits.turn).sin()
         # Positions run from -1 to 1 along both sides, so a true rotation needs their ratio.
         ratio = self.height / self.width
@@ -56,13 +58,13 @@ class Augmenter:
         gain = 1 + limits.colour * contrast
         keep = torch.eye(self.channels).flatten()
         colours = keep + (limits.colour * saturation)[:, None] * (keep - 1 / self.channels)
-        offset = 127.5 * (1 - gain) + 64 * limits.colour * brightness
-        return torch.column_stack([*source_x, *source_y, gain[:, None] * colours, offset])
+        offset = _GREY * (1 - gain) + 64 * limits.colour * brightness
+        return torch.column_stack([*source_x, *source_y, gain[:, None] * colours, offset, *patch])
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
         """Change uint8 (N, H, W, C) pictures into float32 ones of that shape, on the same scale."""
         count, channels = len(images), self.channels
-        poses, colours, offsets = draws.split([6, channels**2, 1], dim=1)
+        poses, colours, offsets, patch_x, patch_y = draws.split([6, channels**2, 1, 1, 1], dim=1)
         # One product gives the grid four times faster than affine_grid does.
         grid = (poses.reshape(-1, 3) @ self.positions).view(count, 2, self.height, self.width)
         moved = nn.functional.grid_sample(
@@ -71,6 +73,10 @@ class Augmenter:
             padding_mode="reflection",
             align_corners=False,
         )
+        if self.limits.erase:
+            in_rows = ((self.rows - patch_y).abs() < self.limits.erase).float()
+            in_columns = ((self.columns - patch_x).abs() < self.limits.erase).float()
+            moved.lerp_(self.grey, in_rows[:, None, :, None] * in_columns[:, None, None, :])
         recoloured = torch.baddbmm(
             offsets[:, :, None], colours.reshape(count, channels, channels), moved.flatten(2)
         )
@@ -78,5 +84,5 @@ class Augmenter:
         return channels_last.permute(0, 2, 3, 1)
 
 
-def _centres(pixels: int) -> Tensor:
-    return (2 * torch.arange(pixels) + 1) / pixels - 1
+def _centres(pixels: int, device: torch.device) -> Tensor:
+    return (2 * torch.arange(pixels, device=device) + 1) / pixels - 1

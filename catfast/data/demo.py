@@ -27,7 +27,7 @@ Point = tuple[float, float]
 
 
 def draw_demo(
-    train_count: int = 1000, test_count: int = 400, seed: int = 0
+    train_count: int = 600, test_count: int = 400, seed: int = 0
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Training pictures and labels, then test pictures and labels. Every other one is a cat."""
     random = Random(seed)
@@ -46,6 +46,9 @@ class _Pen:
     def moved(self, x: float, y: float, scale: float, turn: float) -> "_Pen":
         unit = self.unit * scale * complex(math.cos(turn), math.sin(turn))
         return _Pen(self.draw, complex(*self._place([(x, y)])[0]), unit, self.facing)
+
+    def mirrored(self) -> "_Pen":
+        return _Pen(self.draw, self.origin, self.unit, -self.facing)
 
     def shape(self, colour: Colour, *points: Point) -> None:
         self.draw.polygon(self._place(points), fill=colour)
@@ -81,9 +84,9 @@ def _picture(random: Random, is_cat: bool) -> np.ndarray:
     pen = frame.moved(x, y, random.uniform(0.5, 0.85), random.uniform(-0.5, 0.5))
     colour = _colour(random, in_front)
     if is_cat:
-        _animal(pen, random, colour, _cat_head)
+        _animal(pen, random, colour, _cat_ears)
     elif random.random() < 0.7:
-        _animal(pen, random, colour, random.choice((_bear_head, _dog_head, _rabbit_head)))
+        _animal(pen, random, colour, random.choice((_bear_ears, _dog_ears, _rabbit_ears)))
     else:
         random.choice((_fish, _house, _tree))(pen, colour, _colour(random, in_front))
     return np.asarray(canvas.reduce(_OVERSAMPLING))
@@ -95,61 +98,53 @@ def _colour(random: Random, brightness: tuple[float, float]) -> Colour:
     return int(255 * red), int(255 * green), int(255 * blue)
 
 
-def _animal(pen: _Pen, random: Random, fur: Colour, head: Callable[[_Pen, Colour], None]) -> None:
+def _animal(pen: _Pen, random: Random, fur: Colour, ears: Callable[[_Pen, Colour], None]) -> None:
     pose, tilt, curl = random.randrange(3), random.uniform(-0.3, 0.3), random.uniform(-0.25, 0.25)
     if pose == 0:  # close up
-        head(pen.moved(0, 0.1, 0.7, tilt), fur)
+        head = pen.moved(0, 0.1, 0.7, tilt)
     elif pose == 1:  # sitting
         pen.line(fur, 0.14, (0.3, 0.9), (0.75, 0.75), (0.8 + curl, 0.3))
         pen.oval(fur, 0, 0.45, 0.48, 0.6)
-        head(pen.moved(0, -0.4, 0.45, tilt), fur)
+        head = pen.moved(0, -0.4, 0.45, tilt)
     else:  # walking
         pen.line(fur, 0.13, (0.75, 0.15), (1.0, -0.1), (0.95 + curl, -0.55))
         for x in (-0.35, -0.15, 0.5, 0.7):
             pen.line(fur, 0.14, (x, 0.3), (x + random.uniform(-0.15, 0.15), 0.9))
         pen.oval(fur, 0.2, 0.25, 0.7, 0.33)
-        head(pen.moved(-0.55, -0.2, 0.42, tilt), fur)
+        head = pen.moved(-0.55, -0.2, 0.42, tilt)
+
+    # Most cats have whiskers, slit pupils and a pink nose, but so do some other animals.
+    chance = 0.8 if ears is _cat_ears else 0.3
+    whiskers, slits, pink = (random.random() < chance for _ in range(3))
+    halves = [head, head.mirrored()]
+    for half in halves:
+        ears(half, fur)
+    head.oval(fur, 0, 0, 1, 0.88)
+    head.shape(_PINK if pink else _DARK, (-0.17, 0.2), (0.17, 0.2), (0, 0.42))
+    for half in halves:
+        half.oval(_WHITE, 0.42, -0.15, 0.22, 0.2)
+        half.oval(_DARK, 0.42, -0.15, 0.07 if slits else 0.14, 0.16)
+        for tip in (0.05, 0.35, 0.65) if whiskers else ():
+            half.line(_WHITE if max(fur) < 128 else _DARK, 0.04, (0.35, 0.35), (1.4, tip))
 
 
-def _face(pen: _Pen, fur: Colour, pupil_width: float, nose: Colour) -> None:
-    pen.oval(fur, 0, 0, 1, 0.88)
-    for side in (-1, 1):
-        pen.oval(_WHITE, side * 0.42, -0.15, 0.22, 0.2)
-        pen.oval(_DARK, side * 0.42, -0.15, pupil_width, 0.16)
-    pen.shape(nose, (-0.17, 0.2), (0.17, 0.2), (0, 0.42))
+def _cat_ears(pen: _Pen, fur: Colour) -> None:
+    pen.shape(fur, (0.95, -0.2), (0.9, -1.4), (0.15, -0.75))
+    pen.shape(_PINK, (0.8, -0.55), (0.8, -1.1), (0.45, -0.78))
 
 
-def _cat_head(pen: _Pen, fur: Colour) -> None:
-    for side in (-1, 1):
-        pen.shape(fur, (side * 0.95, -0.2), (side * 0.9, -1.4), (side * 0.15, -0.75))
-        pen.shape(_PINK, (side * 0.8, -0.55), (side * 0.8, -1.1), (side * 0.45, -0.78))
-    _face(pen, fur, 0.07, _PINK)
-    for side in (-1, 1):
-        for tip in (0.05, 0.35, 0.65):
-            pen.line(
-                _WHITE if max(fur) < 128 else _DARK, 0.04, (side * 0.35, 0.35), (side * 1.4, tip)
-            )
+def _bear_ears(pen: _Pen, fur: Colour) -> None:
+    pen.oval(fur, 0.72, -0.78, 0.4, 0.4)
+    pen.oval(_PINK, 0.72, -0.8, 0.18, 0.18)
 
 
-def _bear_head(pen: _Pen, fur: Colour) -> None:
-    for side in (-1, 1):
-        pen.oval(fur, side * 0.72, -0.78, 0.4, 0.4)
-        pen.oval(_PINK, side * 0.72, -0.8, 0.18, 0.18)
-    _face(pen, fur, 0.14, _DARK)
+def _dog_ears(pen: _Pen, fur: Colour) -> None:
+    pen.oval(fur, 1.05, 0.1, 0.3, 0.75)
 
 
-def _dog_head(pen: _Pen, fur: Colour) -> None:
-    for side in (-1, 1):
-        pen.oval(fur, side * 1.05, 0.1, 0.3, 0.75)
-    _face(pen, fur, 0.14, _DARK)
-    pen.oval(_PINK, 0, 0.75, 0.16, 0.25)
-
-
-def _rabbit_head(pen: _Pen, fur: Colour) -> None:
-    for side in (-1, 1):
-        pen.oval(fur, side * 0.42, -1.25, 0.27, 0.75)
-        pen.oval(_PINK, side * 0.42, -1.3, 0.1, 0.45)
-    _face(pen, fur, 0.14, _PINK)
+def _rabbit_ears(pen: _Pen, fur: Colour) -> None:
+    pen.oval(fur, 0.42, -1.25, 0.27, 0.75)
+    pen.oval(_PINK, 0.42, -1.3, 0.1, 0.45)
 
 
 def _fish(pen: _Pen, body: Colour, trim: Colour) -> None:

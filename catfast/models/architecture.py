@@ -20,7 +20,7 @@ class Architecture:
     pooled_blocks: int = 0
     """How many of those blocks, from the first, halve the picture."""
     mirror: bool = False
-    """Whether the CNN predicts the mean logit of a picture and its mirror image."""
+    """Whether a picture and its mirror image get the same logit."""
     backbone: str | None = None
     """The name of a model in timm's registry."""
     backbone_side: int | None = None

@@ -24,4 +24,4 @@ class Model(nn.Module):
         return binary_cross_entropy_with_logits(self.logits(inputs), labels)
 
     def adapt(self, inputs: Tensor) -> None:
-        """Take the statistics that normalise the inputs from a sample of the training data."""
+        """Take the statistics that normalise pixels from a sample of the training pictures."""

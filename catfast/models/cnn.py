@@ -21,15 +21,15 @@ class NormReLU(nn.BatchNorm2d):
         return super().forward(input).relu_()
 
 
-class GlobalAverage(nn.Module):
-    """The mean of each channel, in float32."""
+class GlobalMax(nn.Module):
+    """The largest value of each channel, wherever in the picture it is."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.mean((2, 3), dtype=torch.float32)
+        return input.amax((2, 3))
 
 
 class ConvNet(Model):
-    """Blocks of 3x3 convolution, pooling, batch norm and ReLU, then a mean and a linear layer."""
+    """Blocks of 3x3 convolution, pooling, batch norm and ReLU, a maximum and a linear layer."""
 
     pixel_mean: Tensor
     pixel_deviation: Tensor
@@ -47,9 +47,9 @@ class ConvNet(Model):
             self.features.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
             self.features.append(finish(width))
             channels = width
-        self.features.append(GlobalAverage())
+        self.features.append(GlobalMax())
         self.linear = nn.Linear(channels, 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def adapt(self, inputs: Tensor) -> None:
         deviation, mean = torch.std_mean(inputs.float(), correction=0)

@@ -14,7 +14,7 @@ from catfast.models.pretrained import Pretrained
 def build(architecture: Architecture) -> Model:
     """An untrained model, ready for `load_state_dict`. Never touches the network."""
     if architecture.kind == "lr":
-        return Logistic(architecture.input_shape)
+        return Logistic(architecture.input_shape, architecture.mirror)
     if architecture.kind == "cnn":
         return ConvNet(architecture)
     return Pretrained(architecture)

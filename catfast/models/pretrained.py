@@ -1,5 +1,6 @@
 """A frozen timm backbone under a logistic head."""
 
+import json
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,7 +24,7 @@ class Backbone(nn.Module):
         super().__init__()
         timm = _import_timm()
         # The name may come from a saved model: it must not send timm to a hub or a folder.
-        if not timm.is_model(name) or ":" in name:
+        if name not in timm.list_pretrained() and name not in timm.list_models():
             raise CatfastError(
                 f"timm {timm.__version__} has no backbone called {name!r}. "
                 "Check the name against timm.list_pretrained(), or upgrade timm."
@@ -33,6 +34,10 @@ class Backbone(nn.Module):
         self.network.requires_grad_(False).eval().to(memory_format=torch.channels_last)
         self.register_buffer("pixel_mean", torch.zeros(3, 1, 1))
         self.register_buffer("pixel_deviation", torch.ones(3, 1, 1))
+
+    def train(self, mode: bool = True) -> "Backbone":
+        """Frozen means that batch norm's statistics stay as they are too."""
+        return super().train(False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         pixels = nn.functional.interpolate(
@@ -67,8 +72,7 @@ def load_pretrained(
     timm = _import_timm()
     try:
         if Path(source).is_dir():
-            _, name, _ = timm.models._hub.load_model_config_from_path(source)
-            address = f"local-dir:{source}"
+            name, address = _name_in_folder(Path(source)), f"local-dir:{source}"
         else:
             name = address = source
         architecture = Architecture("pretrained", input_shape, backbone=name, backbone_side=side)
@@ -78,8 +82,9 @@ def load_pretrained(
     except CatfastError:
         raise
     except Exception as error:  # timm, the hub's client and safetensors share no base class
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise CatfastError(
-            f"Cannot load the backbone {source}: {str(error).strip().partition(chr(10))[0]} "
+            f"Cannot load the backbone {source}: {cause}. "
             "Pass --backbone a timm name, which is downloaded once, "
             "or a folder that holds config.json and model.safetensors."
         ) from error
@@ -89,9 +94,16 @@ def load_pretrained(
     return architecture, model
 
 
+def _name_in_folder(folder: Path) -> str:
+    config = json.loads((folder / "config.json").read_bytes())
+    if config.get("model_args"):
+        # A saved model names its backbone and passes it no arguments, which could be anything.
+        raise ValueError("its config.json alters the network through model_args")
+    return config["architecture"]
+
+
 def _network_options(name: str, side: int) -> dict[str, Any]:
-    configuration = _import_timm().get_pretrained_cfg(name)
-    is_sized = configuration is not None and configuration.fixed_input_size
+    is_sized = _import_timm().get_pretrained_cfg(name).fixed_input_size
     return {"num_classes": 0, "img_size": side if is_sized else None}
 
 

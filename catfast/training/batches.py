@@ -23,9 +23,10 @@ class Batches:
         self.recipe = recipe
         self.augmenter = augmenter
         self.device = device
-        self.steps = recipe.steps_an_epoch(len(train.labels))
+        self.steps = math.ceil(len(train.labels) / recipe.batch_size)
         self.inputs = train.inputs.to(device) if _fits(train.inputs, device) else train.inputs
         self.labels = train.labels.to(device, torch.float32)
+        self.labels = self.labels + recipe.label_smoothing * (0.5 - self.labels)
         everyone = torch.arange(len(train.labels))
         classes = [everyone[train.labels == label] for label in (0, 1)]
         self.groups = classes if recipe.balanced else [everyone]

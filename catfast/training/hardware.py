@@ -5,6 +5,13 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from catfast.ops.info import cuda_problem
+
+
+def can_replay(device: torch.device) -> bool:
+    """Whether a step can be a CUDA graph. Only the fused kernels promise never to synchronise."""
+    return device.type == "cuda" and cuda_problem() is None
+
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device computes in bfloat16 itself. Emulated, it is slower than float32."""

@@ -1,4 +1,7 @@
-"""The defaults: how large a model, how long a run and how much regularisation suit the data."""
+"""The defaults: how large a model, how long a run and how much regularisation suit the data.
+
+The constants for pictures come from cross-validation; see benchmarks/cross_validate.py.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,6 +10,13 @@ from catfast.data.augment import Augmentation
 from catfast.errors import CatfastError
 from catfast.models import KINDS, Architecture, Kind
 from catfast.training.settings import Settings
+
+DEFAULT_BACKBONE = "efficientnet_b0.ra_in1k"
+
+_WARM_UP = 0.15
+_LBFGS_ITERATIONS = 1000
+_SGD_LR_FACTOR = 10
+_AUGMENTATION = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
 
 
 @dataclass(frozen=True)
@@ -18,16 +28,17 @@ class Recipe:
     epochs: int
     batch_size: int
     lr: float
-    weight_decay: float
     seed: int
-    augmentation: Augmentation | None = None
-    balanced: bool = False
+    balanced: bool
     """Whether the two classes count equally, whatever their sizes."""
     annealed: bool = True
     """Whether the learning rate rises and falls. Exact gradients have no noise to settle."""
-
-    def steps_an_epoch(self, count: int) -> int:
-        return math.ceil(count / self.batch_size)
+    weight_decay: float = 0.0
+    """Adam's, decoupled."""
+    inverse_penalty: float = 1.0
+    """The C of L-BFGS's objective, as in scikit-learn."""
+    label_smoothing: float = 0.0
+    augmentation: Augmentation | None = None
 
     def lr_at(self, share_done: float) -> float:
         if not self.annealed:
@@ -35,32 +46,92 @@ class Recipe:
         return self.lr * min(share_done / _WARM_UP, (1 - share_done) / (1 - _WARM_UP))
 
 
-_WARM_UP = 0.15
-
-
-def choose_recipe(kind: Kind, shape: tuple[int, ...], count: int, settings: Settings) -> Recipe:
-    """The recipe for `count` examples of this shape, with whatever the user has set."""
+def check_choices(kind: Kind, shape: tuple[int, ...], settings: Settings) -> None:
+    """Refuse a model that does not go with the data or with the settings."""
     if kind not in KINDS:
         raise CatfastError(f"--model must be one of {', '.join(KINDS)}, not {kind!r}.")
-    is_image = len(shape) == 3
-    if kind != "lr" and not is_image:
+    if kind != "lr" and len(shape) == 1:
         raise CatfastError(f"The {kind} model needs pictures. For a table, use --model lr.")
-    batch_size = min(count, settings.batch_size or 32)
-    architecture = Architecture("lr", shape)
-    if kind == "cnn":
-        pooled = min(4, max(0, int(math.log2(min(shape[:2]))) - 1))
-        architecture = Architecture("cnn", shape, (16, 32, 64, 128), pooled, settings.augment)
-    recipe = Recipe(
-        architecture,
-        optimizer=settings.optimizer or "adam",
-        epochs=settings.epochs or math.ceil(300 / math.ceil(count / batch_size)),
-        batch_size=batch_size,
-        lr=settings.lr or (3e-4 if is_image and kind == "lr" else 3e-3),
-        weight_decay=0.3,
-        seed=settings.seed,
-        balanced=is_image,
-        annealed=is_image or batch_size < count,
+    if kind == "cnn" and settings.optimizer == "lbfgs":
+        raise CatfastError("lbfgs cannot train the cnn. Use --optimizer adam, or --model lr.")
+    if kind == "cnn" and settings.batch_size == 1:
+        raise CatfastError("The cnn's batch norm needs a --batch-size of 2 or more.")
+
+
+def backbone_side(shape: tuple[int, ...]) -> int:
+    """Pretrained networks learnt on pictures of 224 pixels, and do badly far below that."""
+    return min(224, max(128, *shape[:2]) // 32 * 32)
+
+
+def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
+    halvings = int(math.log2(min(shape[:2])))
+    pooled_blocks = max(0, min(4, halvings - 1), halvings - 2)
+    narrowest = 16 if count < 10_000 else 32
+    widths = tuple(narrowest * 2 ** min(block, 3) for block in range(max(4, pooled_blocks)))
+
+    batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
+    # Few pictures need many passes, but far fewer without augmentation, when they repeat exactly.
+    passes = (800 if settings.augment else 250) / count ** (1 / 3)
+    epochs = settings.epochs or math.ceil(passes)
+    # Erasing pays only once the network has had time to learn pictures by heart.
+    augmentation = replace(_AUGMENTATION, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
+    return Recipe(
+        Architecture("cnn", shape, widths, pooled_blocks, mirror),
+        settings.optimizer or "adam",
+        epochs,
+        batch_size,
+        _lr(3e-3, settings),
+        settings.seed,
+        balanced=True,
+        # Decay acts at every step, so a longer run needs less for the same total.
+        weight_decay=min(1.0, 1500 * batch_size / (epochs * count)),
+        label_smoothing=0.1,
+        augmentation=augmentation if settings.augment else None,
     )
-    if kind == "cnn" and settings.augment:
-        recipe = replace(recipe, augmentation=Augmentation(True, 0.1, 0.2, 0.15, 0.0, 0.3))
-    return recipe
+
+
+def pixel_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
+    """Logistic regression on pictures. With Adam, the short run is what regularises."""
+    pixels = math.prod(shape)
+    optimizer = settings.optimizer or "adam"
+    architecture = Architecture("lr", shape, mirror=mirror and optimizer != "lbfgs")
+    recipe = _logistic_recipe(architecture, count, settings, optimizer, 3 / pixels)
+    return replace(recipe, balanced=True, annealed=True, inverse_penalty=30 / pixels)
+
+
+def head_recipe(features: int, count: int, settings: Settings) -> Recipe:
+    """Logistic regression on a backbone's features, centred and of mean square one."""
+    architecture = Architecture("lr", (features,))
+    optimizer = settings.optimizer or "lbfgs"
+    recipe = _logistic_recipe(architecture, count, settings, optimizer, 1 / features)
+    return replace(recipe, balanced=True, annealed=True, inverse_penalty=3 / features)
+
+
+def table_recipe(shape: tuple[int, ...], count: int, settings: Settings) -> Recipe:
+    """Classes keep their shares, so that the probabilities are those of the table's rows."""
+    optimizer = settings.optimizer or "lbfgs"
+    return _logistic_recipe(Architecture("lr", shape), count, settings, optimizer, 0.03)
+
+
+def _logistic_recipe(
+    architecture: Architecture, count: int, settings: Settings, optimizer: str, adam_lr: float
+) -> Recipe:
+    if optimizer == "lbfgs":
+        batch_size, epochs = count, _LBFGS_ITERATIONS
+    else:
+        batch_size = min(count, settings.batch_size or min(1024, max(64, count // 100)))
+        epochs = max(10, math.ceil(500 / math.ceil(count / batch_size)))
+    return Recipe(
+        architecture,
+        optimizer,
+        settings.epochs or epochs,
+        batch_size,
+        _lr(adam_lr, settings),
+        settings.seed,
+        balanced=False,
+        annealed=batch_size < count,
+    )
+
+
+def _lr(adam_lr: float, settings: Settings) -> float:
+    return settings.lr or adam_lr * (_SGD_LR_FACTOR if settings.optimizer == "sgd" else 1)

@@ -1,11 +1,12 @@
 """What the user may choose about training. Imports no torch."""
 
-import math
 from dataclasses import dataclass
 
 from catfast.errors import CatfastError
 
 OPTIMIZERS = ("adam", "sgd", "lbfgs")
+
+_LARGEST_LR = 1e30  # float32 must hold it
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Settings:
         for option, count in (("--epochs", self.epochs), ("--batch-size", self.batch_size)):
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise CatfastError(f"{option} must be a whole number from 1 up, not {count!r}.")
-        if self.lr is not None and not 0 < self.lr < math.inf:
-            raise CatfastError(f"--lr must be a finite number above 0, not {self.lr!r}.")
+        if self.lr is not None and not 0 < self.lr <= _LARGEST_LR:
+            raise CatfastError(
+                f"--lr must be above 0 and at most {_LARGEST_LR:g}, not {self.lr!r}."
+            )
         if self.optimizer not in (None, *OPTIMIZERS):
             raise CatfastError(
                 f"--optimizer must be one of {', '.join(OPTIMIZERS)}, not {self.optimizer!r}."

@@ -1,7 +1,5 @@
 """One training step: augment, forward, backward, update."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -9,7 +7,7 @@ from catfast.data.augment import Augmenter
 from catfast.models.base import Model
 from catfast.optim import AdamW
 from catfast.training.graph import Replayed
-from catfast.training.hardware import has_bfloat16
+from catfast.training.hardware import can_replay, has_bfloat16
 from catfast.training.recipe import Recipe
 from catfast.training.sgd import SGD
 
@@ -20,12 +18,11 @@ class Step:
     The model and the optimizer hold all the state that outlives an epoch.
     """
 
-    def __init__(
-        self, model: Model, recipe: Recipe, augmenter: Augmenter | None, device: torch.device
-    ) -> None:
+    def __init__(self, model: Model, recipe: Recipe, device: torch.device) -> None:
         self.model = model
         self.parameters = list(model.parameters())
-        self.augmenter = augmenter
+        limits = recipe.augmentation
+        self.augmenter = Augmenter(limits, model.input_shape, device) if limits else None
         self.lr = torch.tensor(recipe.lr, device=device)
         self.optimizer = self._optimizer(recipe)
         self.autocast = torch.autocast(
@@ -35,13 +32,14 @@ class Step:
             cache_enabled=False,  # cached casts must not outlive a graph's capture
         )
         self._loss_sum = torch.zeros((), device=device)
-        self._run: Callable[..., None] = (
-            Replayed(self._compute) if device.type == "cuda" else self._compute
-        )
+        self._replayed = Replayed() if can_replay(device) else None
 
     def __call__(self, batch: tuple[Tensor, ...], lr: float) -> None:
         self.lr.fill_(lr)
-        self._run(*batch)
+        if self._replayed:
+            self._replayed(self._compute, *batch)
+        else:
+            self._compute(*batch)
 
     def take_loss_sum(self) -> float:
         """The sum of the steps' losses since the last call. This does wait for the device."""
@@ -69,4 +67,4 @@ class Step:
             {"params": weights, "weight_decay": recipe.weight_decay},
             {"params": others, "weight_decay": 0.0},
         ]
-        return AdamW(groups, lr=self.lr, betas=(0.9, 0.99), capturable=self.lr.is_cuda)
+        return AdamW(groups, lr=self.lr, betas=(0.9, 0.99))

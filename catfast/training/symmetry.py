@@ -1,0 +1,27 @@
+"""Whether mirroring pictures would blur the difference between the classes."""
+
+import torch
+from torch import Tensor
+
+_CHANCE_LIMIT = 4.0
+
+
+def orientation_matters(images: Tensor, labels: Tensor) -> bool:
+    """Whether the classes' mean pictures differ more between left and right than by chance.
+
+    They do for digits, letters and arrows, and do not for most photographs.
+    """
+    lopsided = images.float() - images.flip(2)
+    means, chance = [], 0.0
+    for label in (0, 1):
+        members = lopsided[labels == label]
+        if len(members) < 2:
+            return False
+        mean = members.mean(0)
+        means.append(mean)
+        chance += _square_sum(members - mean) / (len(members) * (len(members) - 1))
+    return _square_sum(means[1] - means[0]) > _CHANCE_LIMIT * chance
+
+
+def _square_sum(values: Tensor) -> float:
+    return torch.linalg.vector_norm(values).item() ** 2

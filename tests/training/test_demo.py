@@ -1,0 +1,25 @@
+import torch
+
+from catfast.data.demo import draw_demo
+from catfast.training.loop import Examples
+from tests.training.examples import accuracy, train
+
+
+def test_the_demo_is_balanced_and_has_no_picture_twice():
+    train_images, train_labels, test_images, test_labels = draw_demo()
+    assert (train_images.dtype, train_images.shape) == (torch.uint8, (600, 64, 64, 3))
+    assert (len(test_images), train_labels.sum(), test_labels.sum()) == (400, 300, 200)
+    assert len({image.numpy().tobytes() for image in (*train_images, *test_images)}) == 1000
+
+
+def test_the_seed_decides_the_pictures():
+    first, again, other = (draw_demo(10, 0, seed)[0] for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_the_cnn_clearly_beats_logistic_regression():
+    data = draw_demo()
+    training, test = Examples(*data[:2]), Examples(*data[2:])
+    cnn = accuracy(train("cnn", training, epochs=20), test)
+    assert cnn > accuracy(train("lr", training), test) + 0.2

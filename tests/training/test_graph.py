@@ -1,0 +1,136 @@
+"""The step as a CUDA graph: on a GPU, and with a stand-in for capture on the CPU."""
+
+import contextlib
+import weakref
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from catfast.models import build
+from catfast.training import batches, step
+from catfast.training.loop import Settings
+from catfast.training.recipe import cnn_recipe
+from tests.training.examples import accuracy, patches, stripes, table, train, weights
+
+
+class RecordedGraph(TorchDispatchMode):
+    """Like a CUDA graph, it freezes every address and Python number, and capture has no effect."""
+
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.overwritten = [], []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        assert operator is not torch.ops.aten._local_scalar_dense.default, "waits for the device"
+        assert torch.Tag.nondeterministic_seeded not in operator.tags, "draws random numbers"
+        if operator.namespace != "profiler":
+            held = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+            self.overwritten += [(tensor.data, tensor.clone()) for tensor in held]
+        result = operator(*args, **(kwargs or {}))
+        if operator.namespace != "profiler" and not operator.is_view:
+            self.operations.append((operator, args, kwargs or {}, result))
+        return result
+
+    @contextlib.contextmanager
+    def capture(self, stream):
+        with self:
+            yield
+        for tensor, before in reversed(self.overwritten):
+            if 0 not in tensor.stride():
+                tensor.copy_(before)
+
+    @torch.no_grad()
+    def replay(self):
+        RecordedGraph.replays += 1
+        for operator, args, kwargs, kept in self.operations:
+            result = operator(*args, **kwargs)
+            for old, new in zip(tree_leaves(kept), tree_leaves(result), strict=True):
+                if isinstance(old, torch.Tensor):
+                    old.data.copy_(new)
+
+
+@pytest.fixture
+def replay_on_the_cpu(monkeypatch):
+    def start():
+        monkeypatch.setattr(step, "can_replay", lambda device: True)
+        for name in ("Stream", "current_stream", "stream"):
+            monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
+        monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
+        monkeypatch.setattr(torch.cuda, "graph", RecordedGraph.capture)
+        monkeypatch.setattr(RecordedGraph, "replays", 0)
+        # A tensor rate is read by the kernel on a GPU, but by Python on the CPU.
+        monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda t: t.ndim > 0), raising=False)
+
+    return start
+
+
+RUNS = pytest.mark.parametrize(
+    ("kind", "examples", "optimizer"),
+    [
+        pytest.param("cnn", stripes(), "adam", id="cnn-adam"),
+        pytest.param("cnn", stripes(), "sgd", id="cnn-sgd"),
+        pytest.param("lr", patches(), "adam", id="pictures-adam"),
+        pytest.param("lr", table(64), "sgd", id="table-sgd"),
+    ],
+)
+
+
+def assert_same_run(first, second):
+    assert torch.equal(weights(first.module), weights(second.module))
+    assert first.history == second.history
+
+
+@RUNS
+def test_a_recorded_step_gives_the_eager_result(kind, examples, optimizer, replay_on_the_cpu):
+    settings = {"optimizer": optimizer, "epochs": 3, "batch_size": 20}
+    eager = train(kind, examples, **settings)
+    replay_on_the_cpu()
+    assert_same_run(train(kind, examples, **settings), eager)
+    assert RecordedGraph.replays == 12 - 3
+
+
+def test_a_step_and_its_graph_are_freed_without_the_garbage_collector(replay_on_the_cpu):
+    replay_on_the_cpu()
+    recipe = cnn_recipe((16, 16, 3), 64, Settings(augment=False), mirror=False)
+    one = step.Step(build(recipe.architecture), recipe, torch.device("cpu"))
+    one(stripes(), 0.1)
+    alive = weakref.ref(one)
+    del one
+    assert alive() is None
+
+
+@pytest.mark.cuda
+@RUNS
+def test_a_cuda_graph_gives_the_eager_result(kind, examples, optimizer, monkeypatch):
+    settings = {"optimizer": optimizer, "epochs": 3, "batch_size": 20}
+    replay = torch.cuda.CUDAGraph.replay
+    with mock.patch.object(
+        torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay
+    ) as spy:
+        replayed = train(kind, examples, "cuda", **settings)
+    assert spy.call_count == 12 - 3
+    monkeypatch.setattr(step, "can_replay", lambda device: False)
+    assert_same_run(train(kind, examples, "cuda", **settings), replayed)
+
+
+@pytest.mark.cuda
+def test_data_that_stays_on_the_host_gives_the_same_result(monkeypatch):
+    resident = train("cnn", stripes(), "cuda", epochs=5)
+    monkeypatch.setattr(batches, "_fits", lambda inputs, device: False)
+    assert_same_run(train("cnn", stripes(), "cuda", epochs=5), resident)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("kind", "draw", "optimizer"),
+    [("cnn", stripes, "adam"), ("lr", patches, "adam"), ("lr", patches, "lbfgs")],
+)
+def test_a_model_trained_on_the_gpu_predicts_on_the_cpu(kind, draw, optimizer):
+    trained = train(kind, draw(), "cuda", optimizer=optimizer, epochs=100)
+    assert all(tensor.is_cpu for tensor in trained.module.state_dict().values())
+    assert accuracy(trained, draw(200, seed=1)) > 0.95
