@@ -5,13 +5,7 @@ from torch import Tensor, nn
 
 from catfast.models.architecture import Architecture
 from catfast.models.base import Model
-
-
-class PlainPoolNormReLU(nn.BatchNorm2d):
-    """Max pool, batch norm and ReLU from torch's own operators."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(nn.functional.max_pool2d(input, 2)).relu_()
+from catfast.nn import PoolNormReLU
 
 
 class NormReLU(nn.BatchNorm2d):
@@ -43,7 +37,7 @@ class ConvNet(Model):
         self.features = nn.Sequential()
         channels = self.input_shape[2]
         for block, width in enumerate(architecture.widths):
-            finish = PlainPoolNormReLU if block < architecture.pooled_blocks else NormReLU
+            finish = PoolNormReLU if block < architecture.pooled_blocks else NormReLU
             self.features.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
             self.features.append(finish(width))
             channels = width

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from catfast.models.base import Model
-from catfast.nn.functional import binary_cross_entropy_with_logits
+from catfast.nn.functional import linear_bce
 
 
 class Logistic(Model):
@@ -44,8 +44,7 @@ class Logistic(Model):
             weight = weight.lerp(weight.view(self.input_shape).flip(1).view_as(weight), 0.5)
         # Centring through the bias leaves the inputs as they are, so pixels stay uint8.
         bias = torch.addmv(self.linear.bias, weight, self.centre, alpha=-self.scale)
-        logits = nn.functional.linear(inputs.flatten(1) * self.scale, weight, bias).squeeze(1)
-        return binary_cross_entropy_with_logits(logits, labels)
+        return linear_bce(inputs.flatten(1), weight, bias, labels, input_scale=self.scale)
 
 
 def logistic_weights(module: nn.Module) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from catfast.data.augment import Augmenter
+from catfast.training.hardware import place
 from catfast.training.recipe import Recipe
 from catfast.training.records import Examples
 
@@ -24,7 +25,7 @@ class Batches:
         self.augmenter = augmenter
         self.device = device
         self.steps = math.ceil(len(train.labels) / recipe.batch_size)
-        self.inputs = train.inputs.to(device) if _fits(train.inputs, device) else train.inputs
+        self.inputs = place(train.inputs, device)
         self.labels = train.labels.to(device, torch.float32)
         self.labels = self.labels + recipe.label_smoothing * (0.5 - self.labels)
         everyone = torch.arange(len(train.labels))
@@ -53,7 +54,3 @@ def _shuffled(members: Tensor, count: int, generator: torch.Generator) -> Tensor
     rounds = math.ceil(count / len(members))
     order = torch.cat([torch.randperm(len(members), generator=generator) for _ in range(rounds)])
     return members[order[:count]]
-
-
-def _fits(inputs: Tensor, device: torch.device) -> bool:
-    return device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] // 2

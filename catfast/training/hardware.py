@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+from torch import Tensor
 
 from catfast.ops.info import cuda_problem
 
@@ -23,6 +24,12 @@ def has_bfloat16(device: torch.device) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+
+
+def place(data: Tensor, device: torch.device) -> Tensor:
+    """The data on the device if it leaves half of the free memory for training; else unmoved."""
+    fits = device.type != "cuda" or data.nbytes < torch.cuda.mem_get_info(device)[0] // 2
+    return data.to(device) if fits else data
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from catfast.models.base import Model
 from catfast.models.pretrained import Pretrained, load_pretrained
 from catfast.nn.functional import binary_cross_entropy_with_logits
 from catfast.training import recipe as recipes
+from catfast.training.convergence import converge
 from catfast.training.descent import descend
 from catfast.training.hardware import training_on
 from catfast.training.recipe import Recipe
@@ -87,7 +88,8 @@ def fit_model(
         if on_progress:
             on_progress(history[-1])
 
-    descend(model, train, recipe, device, report)
+    minimise = converge if recipe.optimizer == "lbfgs" else descend
+    minimise(model, train, recipe, device, report)
     return tuple(history)
 
 

@@ -35,8 +35,8 @@ class Recipe:
     """Whether the learning rate rises and falls. Exact gradients have no noise to settle."""
     weight_decay: float = 0.0
     """Adam's, decoupled."""
-    inverse_penalty: float = 1.0
-    """The C of L-BFGS's objective, as in scikit-learn."""
+    l2: float = 1.0
+    """L-BFGS's penalty on the weights: scikit-learn's 1 / C."""
     label_smoothing: float = 0.0
     augmentation: Augmentation | None = None
 
@@ -96,7 +96,7 @@ def pixel_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror:
     optimizer = settings.optimizer or "adam"
     architecture = Architecture("lr", shape, mirror=mirror and optimizer != "lbfgs")
     recipe = _logistic_recipe(architecture, count, settings, optimizer, 3 / pixels)
-    return replace(recipe, balanced=True, annealed=True, inverse_penalty=30 / pixels)
+    return replace(recipe, balanced=True, annealed=True, l2=pixels / 30)
 
 
 def head_recipe(features: int, count: int, settings: Settings) -> Recipe:
@@ -104,7 +104,7 @@ def head_recipe(features: int, count: int, settings: Settings) -> Recipe:
     architecture = Architecture("lr", (features,))
     optimizer = settings.optimizer or "lbfgs"
     recipe = _logistic_recipe(architecture, count, settings, optimizer, 1 / features)
-    return replace(recipe, balanced=True, annealed=True, inverse_penalty=3 / features)
+    return replace(recipe, balanced=True, annealed=True, l2=features / 3)
 
 
 def table_recipe(shape: tuple[int, ...], count: int, settings: Settings) -> Recipe:

@@ -130,5 +130,5 @@ def test_summaries():
     ids=str,
 )
 def test_a_malformed_architecture_is_refused(change):
-    with pytest.raises(ValueError, match=r"."):
+    with pytest.raises(ValueError, match=r"architecture|kind|shape"):
         Architecture.from_dict(CNN.to_dict() | change)

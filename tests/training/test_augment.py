@@ -42,9 +42,9 @@ def test_half_of_the_pictures_are_mirrored():
 
 
 def test_turning_a_wide_picture_keeps_distances():
-    offsets = spot_offsets(turn=1.0)
+    offsets = spot_offsets(turn=0.4)
     torch.testing.assert_close(offsets.abs(), torch.full((300,), 10.0), rtol=0, atol=0.1)
-    assert offsets.angle().aminmax() == pytest.approx((-1, 1), abs=0.05)
+    assert offsets.angle().aminmax() == pytest.approx((-0.4, 0.4), abs=0.02)
 
 
 def test_shifts_and_zooms_reach_their_limits():

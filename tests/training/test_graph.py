@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from catfast.models import build
-from catfast.training import batches, step
+from catfast.training import step
 from catfast.training.loop import Settings
 from catfast.training.recipe import cnn_recipe
 from tests.training.examples import accuracy, patches, stripes, table, train, weights
@@ -121,7 +121,7 @@ def test_a_cuda_graph_gives_the_eager_result(kind, examples, optimizer, monkeypa
 @pytest.mark.cuda
 def test_data_that_stays_on_the_host_gives_the_same_result(monkeypatch):
     resident = train("cnn", stripes(), "cuda", epochs=5)
-    monkeypatch.setattr(batches, "_fits", lambda inputs, device: False)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     assert_same_run(train("cnn", stripes(), "cuda", epochs=5), resident)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as reference_loss
 
-from catfast.errors import CatfastError
+from catfast.errors import CatfastError, CatfastWarning
 from catfast.models import logistic_weights, predict_logits
 from catfast.training.loop import Examples, Settings, train_model
 from tests.training.examples import accuracy, patches, stripes, table, train, weights
@@ -76,7 +76,7 @@ def test_the_callers_data_and_random_state_are_left_alone(mode):
 
 @pytest.mark.parametrize(("kind", "optimizer"), [("lr", "adam"), ("lr", "lbfgs"), ("cnn", "adam")])
 def test_a_rare_class_of_pictures_is_found_as_often_as_the_common_one(kind, optimizer):
-    trained = train(kind, patches(1000, positives=0.1, lift=12), optimizer=optimizer, epochs=10)
+    trained = train(kind, patches(1000, positives=0.1, lift=12), optimizer=optimizer, epochs=15)
     recalls = [accuracy(trained, patches(300, positives=p, seed=1, lift=12)) for p in (0, 1)]
     assert min(recalls) > 0.55
 
@@ -85,7 +85,24 @@ def test_a_rare_class_of_pictures_is_found_as_often_as_the_common_one(kind, opti
 def test_a_tables_probabilities_add_up_to_its_positives(optimizer):
     examples = table()
     logits = predict_logits(train("lr", examples, optimizer=optimizer).module, examples.inputs)
-    assert logits.sigmoid().mean().item() == pytest.approx(examples.labels.float().mean(), abs=0.01)
+    assert (logits.sigmoid() - examples.labels).mean().abs() < 0.01
+
+
+def test_tables_are_fitted_to_the_minimum_of_the_regularised_loss():
+    rows, labels = examples = table()
+    trained = train("lr", examples)
+    assert (trained.settings.optimizer, trained.settings.lr) == ("lbfgs", None)
+
+    linear = trained.module.linear
+    loss = reference_loss(trained.module(rows), labels.float())
+    assert trained.history[-1].train_loss == pytest.approx(loss.item())
+    (loss + linear.weight.square().sum() / (2 * len(rows))).backward()
+    assert max(linear.weight.grad.abs().max(), linear.bias.grad.abs().max()) < 1e-4
+
+
+def test_too_few_iterations_are_warned_of():
+    with pytest.warns(CatfastWarning, match="not converged after 1 iterations"):
+        train("lr", table(), epochs=1)
 
 
 def test_progress_is_reported_and_kept():
@@ -126,6 +143,7 @@ def test_divergence_stops_the_run_with_advice(epochs):
         ("cnn", patches(), {"batch_size": 1}, "2 or more"),
         ("lr", patches(positives=1), {}, "one class only"),
         ("lr", patches(positives=0), {}, "one class only"),
+        ("lr", Examples(table().inputs.log(), table().labels), {}, "NaN"),
         ("lr", table(), {"epochs": 0}, "--epochs"),
         ("lr", table(), {"batch_size": 2.5}, "--batch-size"),
         ("lr", table(), {"lr": math.nan}, "--lr"),

@@ -1,0 +1,143 @@
+"""The default models' training step, and the time to a given accuracy."""
+
+import copy
+import functools
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from benchmarks import pictures, textbook
+from catfast.data.demo import draw_demo
+from catfast.models import build, predict_logits
+from catfast.nn import PoolNormReLU
+from catfast.training import step as steps
+from catfast.training.hardware import has_bfloat16, training_on
+from catfast.training.loop import Settings, train_model
+from catfast.training.recipe import cnn_recipe, pixel_recipe
+
+LR = 1e-3
+
+
+@pytest.fixture(autouse=True)
+def _the_trainers_surroundings():
+    """The peers gain from its allocator setting too."""
+    with training_on(torch.device("cpu"), seed=0):
+        yield
+
+
+def batch(count, side, channels, device):
+    images, labels, *_ = draw_demo(count, 0)
+    images = images[:, :: 64 // side, :: 64 // side, :channels][:, :side, :side]
+    return images.contiguous().to(device), labels.float().to(device)
+
+
+def new_step(choose, images, augment=False):
+    recipe = choose(tuple(images.shape[1:]), 1000, Settings(augment=augment), mirror=True)
+    return steps.Step(build(recipe.architecture).to(images.device), recipe, images.device)
+
+
+def unfused(model):
+    """The same network and weights from torch's layers, for inputs that are already normalised."""
+    layers = []
+    for layer in copy.deepcopy(model.features):
+        if isinstance(layer, PoolNormReLU):
+            layers += [nn.MaxPool2d(2), nn.BatchNorm2d(layer.num_features), nn.ReLU(inplace=True)]
+        else:
+            layers.append(layer)
+    network = nn.Sequential(*layers, copy.deepcopy(model.linear), nn.Flatten(0))
+    return network.to(model.linear.weight.device)
+
+
+def tuned_step(network, pixels, labels, bfloat16):
+    optimizer = torch.optim.AdamW(network.parameters(), LR, fused=True)
+
+    def step():
+        optimizer.zero_grad()
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bfloat16):
+            loss = binary_cross_entropy_with_logits(network(pixels), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("count", "side", "channels"), [(32, 64, 3), (64, 32, 3), (64, 28, 1)])
+def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch):
+    bfloat16 = precision == "bfloat16"
+    if bfloat16 and not has_bfloat16(torch.device(device)):
+        pytest.skip("this device has no bfloat16 arithmetic")
+    monkeypatch.setattr(steps, "has_bfloat16", lambda device: bfloat16)
+    images, labels = batch(count, side, channels, device)
+    ours = new_step(cnn_recipe, images)
+    pixels = ((images - ours.model.pixel_mean) / ours.model.pixel_deviation).permute(0, 3, 1, 2)
+    plain = unfused(ours.model).to(memory_format=torch.contiguous_format)
+    candidates = {
+        "catfast": functools.partial(ours, (images, labels), LR),
+        "channels-last, fused AdamW": tuned_step(unfused(ours.model), pixels, labels, bfloat16),
+        "textbook loop, float32": functools.partial(
+            textbook.stepper(plain), pixels.contiguous(), labels
+        ),
+    }
+    for _ in range(2):  # the second loss depends on the first update
+        _, *losses = (step() for step in candidates.values())
+        assert [loss.item() for loss in losses] == pytest.approx(
+            [ours.take_loss_sum()] * 2, rel=0.1
+        )
+    work = f"CNN step, {count} x {side} x {side} x {channels}, {precision}"
+    compare(work, candidates, rounds=9, device=device)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("lr", 64), ("cnn", 32)])
+def test_default_step(compare, device, kind, count):
+    """The whole step, with the CNN's augmentation, against the textbook's own model."""
+    images, labels = batch(count, 64, 3, device)
+    ours = new_step(cnn_recipe if kind == "cnn" else pixel_recipe, images, augment=True)
+    draws = [ours.augmenter.draw(count, torch.Generator()).to(device)] if ours.augmenter else []
+    theirs = textbook.stepper(textbook.MODELS[kind](images.shape[1:]).to(device))
+    step = functools.partial(ours, (images, labels, *draws), LR / 10)
+    candidates = {
+        "catfast": step,
+        "textbook model and loop": functools.partial(theirs, textbook.as_tensors(images), labels),
+    }
+    if draws:
+        candidates["catfast's augmentation alone"] = lambda: ours.augmenter.apply(images, *draws)
+    losses = []
+    for _ in range(10):
+        step()
+        losses.append(ours.take_loss_sum())
+    assert losses[-1] < losses[0]
+    compare(f"default {kind} step, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
+
+
+@pytest.mark.long
+def test_time_to_the_textbook_accuracy(compare, public_data):
+    train, validation = next(
+        pictures.folds(pictures.read(public_data, "cifar_cats", "train"), 5, 0)
+    )
+    seeds = range(3)
+
+    def ours(epochs, seed=0):
+        settings = Settings(epochs=epochs, seed=seed)
+        trained = train_model("cnn", train, pictures.take(train, slice(0)), settings)
+        return functools.partial(predict_logits, trained.module)
+
+    def mean_accuracy(fit):
+        logits = torch.stack([fit(seed)(validation.inputs) for seed in seeds])
+        return pictures.accuracy(logits, validation.labels)
+
+    theirs = functools.partial(textbook.train, "cnn", train)
+    goal = mean_accuracy(theirs)
+    for epochs in itertools.chain(range(2, 12, 2), range(15, 61, 5)):
+        if (reached := mean_accuracy(functools.partial(ours, epochs))) >= goal:
+            break
+    assert reached >= goal
+    candidates = {
+        f"catfast, {epochs} epochs, {reached:.1%}": lambda: ours(epochs),
+        f"textbook CNN, 30 epochs, {goal:.1%}": theirs,
+    }
+    compare("cifar_cats to the textbook's accuracy", candidates, rounds=3, warm_up=False)
