@@ -56,7 +56,7 @@ def train(
     ] = None,
     image_size: Annotated[
         int | None,
-        Option(metavar="N", help="Resize pictures to N x N. [default: 64 for photos]"),
+        Option(metavar="N", help="Resize pictures to N x N. [default: at most 64 for photos]"),
     ] = None,
     precision: Annotated[
         float | None, Option(metavar="P", help="Choose the threshold for this precision.")

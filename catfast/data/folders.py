@@ -8,12 +8,12 @@ import numpy as np
 
 from catfast.data.examples import Examples, Skipped, part_named
 from catfast.data.options import ReadOptions
-from catfast.data.photos import is_photo
+from catfast.data.photos import is_photo, longer_side
 from catfast.data.pictures import Pictures, read_photos
 from catfast.data.text import Coded
 from catfast.errors import CatfastError, listing
 
-DEFAULT_SIZE = (64, 64)
+_USUAL_SIDE, _SMALLEST_SIDE = 64, 8
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 
 
@@ -53,10 +53,8 @@ def photo_folders(root: Path) -> list[Path]:
 
 def find_parts(root: Path, options: ReadOptions) -> dict[str, Path]:
     """The folder that holds the class folders of each part."""
+    root = _unwrapped(root)
     folders = photo_folders(root)
-    # Archives often unpack into a folder within a folder.
-    if len(folders) == 1 and not part_named(folders[0].name) and len(photo_folders(folders[0])) > 1:
-        return find_parts(folders[0], options)
     named = [folder for folder in folders if part_named(folder.name)]
     if not any(photo_folders(folder) for folder in named):
         return {"train": root}
@@ -73,17 +71,33 @@ def find_parts(root: Path, options: ReadOptions) -> dict[str, Path]:
                 "or name the folders with --data and --test-data."
             )
         else:
-            parts[part] = find_parts(folder, options).get("train", folder)
+            parts[part] = _unwrapped(folder)
     return parts
+
+
+def _unwrapped(root: Path) -> Path:
+    """Archives often unpack into a folder within a folder."""
+    folders = photo_folders(root)
+    return folders[0] if len(folders) == 1 and len(photo_folders(folders[0])) > 1 else root
+
+
+def _default_size(paths: list[str]) -> tuple[int, int]:
+    """Enlarging photos that are all small would add work and no detail."""
+    side = _SMALLEST_SIDE
+    for path in paths[:: 1 + len(paths) // 64]:
+        side = max(side, longer_side(path))
+        if side >= _USUAL_SIDE:
+            return _USUAL_SIDE, _USUAL_SIDE
+    return side, side
 
 
 def read_class_folders(root: Path, options: ReadOptions) -> Examples:
     classes = photo_folders(root)
     loose = [name for name in visible_entries(root)[1] if is_photo(name)]
     if not classes:
-        found = "its photos are not in class folders" if loose else "it holds no photos"
+        cause = "its photos are not in class folders" if loose else "it holds no photos"
         raise CatfastError(
-            f"{root}: {found}. Put the photos of each class in a folder of their own, such as "
+            f"{root}: {cause}. Put the photos of each class in a folder of their own, such as "
             f"{root / 'cat'} and {root / 'other'}."
         )
     label_of = {
@@ -91,7 +105,8 @@ def read_class_folders(root: Path, options: ReadOptions) -> Examples:
         for folder in classes
         for path in find_photos(folder, (os.path.realpath(root),))
     }
-    pixels, unusable = read_photos(list(label_of), options.image_size or DEFAULT_SIZE)
+    found = list(label_of)
+    pixels, unusable = read_photos(found, options.image_size or _default_size(found))
     paths = np.array([path for path in label_of if path not in unusable], dtype=object)
     if not len(paths):
         reasons = listing(dict.fromkeys(unusable.values()), 3)

@@ -10,7 +10,7 @@ from catfast.errors import CatfastError, listing
 
 _POSITIVE = {
     *("yes", "y", "true", "t", "positive", "pos", "+", "present", "ja", "oui", "si", "sí", "sim"),
-    *("spam", "fraud", "malignant", "abnormal", "anomaly", "defect", "defective", "sick"),
+    *("spam", "fraud", "malignant", "m", "abnormal", "anomaly", "defect", "defective", "sick"),
     *("churn", "churned", "survived", "success", "pass", "passed", "approved", "cat", "cats"),
 }
 _NEGATIVE = {

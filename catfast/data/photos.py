@@ -2,17 +2,14 @@
 
 import functools
 import io
-import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from catfast.data.limits import MAX_PHOTO_PIXELS
+from catfast.data.workers import parallel_map
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
@@ -32,7 +29,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_PHOTOS_PER_TASK = 8
+_SLACK = 1e-3  # For rounding errors in pixels that are floats.
 _TOO_LARGE = f"larger than the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels"
 
 
@@ -44,21 +41,11 @@ def decode_all(
     paths: Iterable[str], size: tuple[int, int]
 ) -> Iterator[tuple[str, np.ndarray | str]]:
     """Each path with what `decode` makes of it: in order, on all cores, in constant memory."""
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(workers or 1, 16)
-    remaining = iter(paths)
-    pending: deque[Future[list[tuple[str, np.ndarray | str]]]] = deque()
+    return parallel_map(functools.partial(_with_path, size=size), paths)
 
-    def decode_some(some: list[str]) -> list[tuple[str, np.ndarray | str]]:
-        return [(path, decode(path, size)) for path in some]
 
-    with ThreadPoolExecutor(workers) as pool:
-        while some := list(islice(remaining, _PHOTOS_PER_TASK)):
-            pending.append(pool.submit(decode_some, some))
-            if len(pending) > 4 * workers:
-                yield from pending.popleft().result()
-        for task in pending:
-            yield from task.result()
+def _with_path(path: str, size: tuple[int, int]) -> tuple[str, np.ndarray | str]:
+    return path, decode(path, size)
 
 
 def decode(path: str, size: tuple[int, int]) -> np.ndarray | str:
@@ -68,7 +55,7 @@ def decode(path: str, size: tuple[int, int]) -> np.ndarray | str:
             if image.width * image.height > MAX_PHOTO_PIXELS:
                 return _TOO_LARGE
             # JPEG can skip the detail that resizing would discard. The box undoes its padding.
-            draft = image.draft(None, (max(size), max(size)))
+            draft = image.draft(None, (max(size) * 4 // 3,) * 2)
             return to_pixels(image, size, draft[1] if draft else None)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return _TOO_LARGE
@@ -76,6 +63,15 @@ def decode(path: str, size: tuple[int, int]) -> np.ndarray | str:
         return "not an image in a supported format"
     except Exception as error:  # Decoders raise many types for damaged files.
         return getattr(error, "strerror", None) or f"damaged ({error})"
+
+
+def longer_side(path: str) -> int:
+    """From the header alone; zero if there is none."""
+    try:
+        with _open(path) as image:
+            return max(image.size)
+    except Exception:  # `decode` gives the reason.
+        return 0
 
 
 def to_pixels(
@@ -86,7 +82,9 @@ def to_pixels(
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     profile = image.info.get("icc_profile") if image.mode == "CMYK" else None
     height, width = size[::-1] if orientation in (5, 6, 7, 8) else size
-    image = _eight_bit(image).resize((width, height), Image.Resampling.BILINEAR, box, 4.0)
+    image = _eight_bit(image)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR, box, 2.0)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     if image.mode == "RGBA":
@@ -141,9 +139,10 @@ def to_uint8(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint8 or values.size == 0:
         return values.astype(np.uint8, copy=False)
     low, high = float(values.min()), float(values.max())
-    for top in (1, 255, 65535):
-        slack = top / 1000 if values.dtype.kind == "f" else 0  # Resampling overshoots a little.
-        if low >= -slack and high <= top + slack:
+    # Fractions that end a little above 1 are on some other scale, which rounding would ruin.
+    is_coarse = 1 + _SLACK < high < 16 and bool((values != np.rint(values)).any())
+    for top in () if is_coarse else (1, 255, 65535):
+        if low >= -_SLACK and high <= top + _SLACK:
             scaled = np.multiply(values, 255 / top, dtype=np.float32)
             return np.rint(scaled, out=scaled).astype(np.uint8)
     raise ValueError(

@@ -88,7 +88,8 @@ def _case(dataset: Dataset, part: str, row: int, logits: dict[str, np.ndarray]) 
     if inputs.from_files:
         sharper = decode(name, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         pixels = pixels if isinstance(sharper, str) else sharper
-    return Case(name, PurePath(name).name, _data_url(pixels), truth, probabilities)
+    short_name = PurePath(name).name if inputs.from_files else f"picture {name.rpartition(':')[2]}"
+    return Case(name, short_name, _data_url(pixels), truth, probabilities)
 
 
 def _weights(outcome: Outcome) -> dict[str, Any]:

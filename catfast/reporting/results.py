@@ -33,6 +33,7 @@ def data_facts(dataset: Dataset) -> dict[str, Any]:
     return {
         "source": dataset.name,
         "classes": [dataset.classes.negative, dataset.classes.positive],
+        "label": dataset.parts["train"].label_column,
         "shape": list(dataset.preprocessing.shape),
         **{part: dataset.count(part) for part in PARTS},
         "positives": {part: int(targets.sum()) for part, targets in dataset.targets.items()},

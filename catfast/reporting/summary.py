@@ -25,7 +25,7 @@ def score_rows(scores: dict[str, dict[str, Any]]) -> list[list[str]]:
         *(row(title, key, ".1%") for key, title in _PERCENTAGES.items()),
         *(row(title, key, ".3f") for key, title in _DECIMALS.items()),
         row("Threshold", "threshold", ".3g"),
-        *([row("Seconds to train", "seconds", ".1f")] * any("seconds" in s for s in columns)),
+        *([row("Seconds to train", "seconds", ".2f")] * any("seconds" in s for s in columns)),
     ]
 
 

@@ -13,6 +13,7 @@ _NO_NUMBER = MISSING | {
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_DEBIT = re.compile(r"\((.+)\)|(.+)-")  # How accountants write a negative number.
 _STYLES = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(([,' ]\d{3})+|(,\d\d)+,\d{3})(\.\d*)?"),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}([.' ]\d{3})+(,\d*)?|\d*,\d+([eE][+-]?\d+)?|\d+)"),
@@ -26,7 +27,10 @@ def is_blank(cell: str) -> bool:
 
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark with which it is a number."""
-    text = _CURRENCY.sub(r"\1", clean(cell).replace("\N{MINUS SIGN}", "-"))
+    text = clean(cell).replace("\N{MINUS SIGN}", "-")
+    if debit := _DEBIT.fullmatch(text):
+        text = "-" + (debit[1] or debit[2])
+    text = _CURRENCY.sub(r"\1", text)
     divisor = 100 if text.endswith("%") else 1
     text = text.removesuffix("%").rstrip()
     found = {}

@@ -11,7 +11,7 @@ from catfast.data.limits import MAX_CATEGORIES
 from catfast.data.options import ReadOptions
 from catfast.data.tables import cells
 from catfast.data.tables.table import Table, is_text
-from catfast.data.text import Coded, words
+from catfast.data.text import Coded, tidy, words
 from catfast.errors import CatfastError, listing
 
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier"}
@@ -67,6 +67,9 @@ def _type_column(table: Table, name: str, options: ReadOptions) -> "pa.Array | s
     present = values[~np.isnan(values)]
     if not len(present):
         return "empty"
+    if len(present) < len(values) and present.min() == present.max():
+        # A mark or a blank. Imputing would fill the blanks with the mark.
+        return _dictionary(Coded(("", tidy(str(present[0]))), np.isfinite(values).astype(np.int32)))
     return "identifier" if _is_serial(table, name, present) else pa.array(values)
 
 
@@ -142,7 +145,8 @@ def _text_column(table: Table, name: str, options: ReadOptions) -> "pa.Array | s
         return "identifier or free text"
     if len(texts) > MAX_CATEGORIES:
         return f"more different values than the limit of {MAX_CATEGORIES:,} categories"
-    return _dictionary(table.categories(name, options.missing))
+    coded = table.categories(name, options.missing)
+    return _dictionary(coded) if len(coded.values) > 1 else "the same in every row"
 
 
 def _forced_categories(table: Table, name: str, options: ReadOptions) -> pa.Array:

@@ -114,9 +114,10 @@ class _Profile:
         return numbers, len(present) - numbers
 
     def is_annotation(self, row: Row) -> bool:
-        """Like a row of units: words, and no number, where the data has numbers."""
+        """Like a row of units: words or dashes, and no number, where the data has numbers."""
         numbers, texts = self.numbers_and_texts(row)
-        return texts > 0 and numbers == 0
+        only_dashes = set("".join(row)) <= set("- ") and len(self.numeric) > 1
+        return numbers == 0 and (texts > 0 or only_dashes)
 
     def known_in(self, row: Row) -> int:
         return len(self.known.intersection(map(name_key, row)))
