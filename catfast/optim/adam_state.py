@@ -20,7 +20,7 @@ def _like(param: Tensor, value: Tensor | None, dtype: torch.dtype, name: str) ->
     if value is not None and value.dtype == dtype and value.device == param.device:
         return value
     fresh = torch.empty_like(param, dtype=dtype)
-    if type(fresh) is Tensor and fresh.is_cpu and not torch.compiler.is_compiling():
+    if type(fresh) is Tensor and fresh.is_cpu:
         native.prefer_huge_pages(fresh.data_ptr(), fresh.nbytes)  # fewer TLB misses in each step
     return fresh.zero_() if value is None else fresh.copy_(value)
 

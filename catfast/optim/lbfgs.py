@@ -10,7 +10,8 @@ from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from catfast.optim.logistic_problem import Problem, Whitening
+from catfast.optim.logistic_problem import Problem
+from catfast.optim.whitening import Whitening
 
 _FIRST_ROUND = 20  # iterations before the curvature is sketched again; each round doubles it
 _MOST_CORRELATED_COLUMNS = 4096  # their matrix takes 128 MB
@@ -58,12 +59,12 @@ def _fit(problem: Problem, tolerance: float, max_iterations: int) -> LogisticFit
     value, grad = _start(problem, point, enough=max(8192, 64 * columns))
     iterations, length, converged = 0, _FIRST_ROUND, False
     while iterations < max_iterations and not converged:
-        # Correlations are worth their cost once the passes so far have cost as much.
-        sketched = min(rows, max(8192, 6 * columns))
+        # All the correlations are worth their cost once the passes so far have cost as much.
+        sketched = min(rows, max(1024, 6 * columns, rows // 64))
         flops = 2 * columns**2 * (sketched + columns / 3)
         full = flops <= max(_FLOPS_PER_READ * rows * columns * (iterations + 4), 1e8)
         full = full and columns <= _MOST_CORRELATED_COLUMNS
-        sample = problem.sample(sketched if full else max(256, 2**20 // columns, rows // 32))
+        sample = problem.sample(sketched if full else max(256, rows // 32))
         budget = min(length, max_iterations - iterations)
         run = _Round(problem, Whitening(sample, point, full), point, value, grad)
         taken, converged = run.minimise(tolerance, budget)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.autograd import profiler
+from torch.compiler import is_compiling
 from torch.optim.optimizer import (
     Optimizer,
     _global_optimizer_post_hooks,
@@ -30,8 +31,16 @@ class LeanOptimizer(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._update()
+        if is_compiling():
+            self._update_uncompiled()
+        else:
+            self._update()
         return loss
+
+    # A compiler has nothing left to fuse, and would compile again for each new learning rate.
+    @torch._disable_dynamo
+    def _update_uncompiled(self) -> None:
+        self._update()
 
     # torch's wrapper runs the hooks and marks the profile. It takes longer than a small step, so
     # it is used only when somebody is watching.

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "jobs/kernels.h"
+#include "math/portable.h"
 
 namespace catfast::CATFAST_TARGET {
 

@@ -1,0 +1,134 @@
+"""catfast's LogisticRegression against scikit-learn's."""
+
+import numpy as np
+import pytest
+from sklearn import linear_model
+from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from catfast.estimators import LogisticRegression
+from catfast.optim import logistic_problem
+
+
+def draw(rows, columns, seed=0):
+    """Correlated columns of unequal scale and offset."""
+    rng = np.random.default_rng(seed)
+    standard = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
+    logits = standard @ rng.normal(size=columns) / columns**0.5 - 1
+    inputs = (standard + rng.normal(size=columns)) * 10 ** rng.uniform(-1, 2, columns)
+    return inputs, rng.logistic(size=rows) < logits
+
+
+def exact_fit(**options):
+    return linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-11, **options)
+
+
+def objective(model, inputs, labels):
+    weights = model.coef_[0].astype(float)
+    logits = inputs @ weights + model.intercept_
+    losses = np.logaddexp(0, np.where(labels, -logits, logits))
+    return (losses.sum() + weights @ weights / (2 * model.C)) / len(labels)
+
+
+@parametrize_with_checks([LogisticRegression()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"C": 0.01},
+        {"C": np.inf},
+        {"fit_intercept": False},
+        {"class_weight": "balanced"},
+        {"class_weight": {"no": 0.5, "yes": 3}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_finds_scikit_learns_optimum(options, weighted):
+    inputs, positive = draw(400, 7)
+    labels = np.where(positive, "yes", "no")
+    weights = np.random.default_rng(1).uniform(0, 3, 400) if weighted else None
+    ours = LogisticRegression(tol=1e-8, **options).fit(inputs, labels, weights)
+    theirs = exact_fit(**options).fit(inputs, labels, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-4, atol=1e-7)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+    np.testing.assert_allclose(ours.predict_proba(inputs), theirs.predict_proba(inputs), atol=1e-6)
+    assert (ours.predict(inputs) == theirs.predict(inputs)).all()
+
+
+def sorted_with_rare_columns():
+    inputs, labels = draw(70_000, 6)
+    inputs[:, :2] = 0
+    inputs[labels.nonzero()[0][:3], 0] = 5000
+    inputs[:40, 1] = 1
+    order = labels.argsort()
+    return inputs[order], labels[order]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda: load_breast_cancer(return_X_y=True),
+        lambda: draw(60, 900),
+        lambda: draw(3000, 600),
+        lambda: (np.tile(draw(500, 3)[0], 3), draw(500, 3)[1]),
+        sorted_with_rare_columns,
+    ],
+    ids=["unscaled", "wide", "many columns", "repeated columns", "sorted, with rare columns"],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_the_defaults_converge_on_raw_data(data, dtype):
+    inputs, labels = data()
+    best = objective(exact_fit().fit(inputs, labels), inputs, labels)
+    model = LogisticRegression().fit(inputs.astype(dtype), labels)
+    assert objective(model, inputs, labels) == pytest.approx(best, abs=1e-5)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_contiguous_input_is_read_in_place(monkeypatch, order, dtype):
+    inputs, labels = draw(300, 20)
+    inputs = np.array(inputs, dtype, order=order)
+    inputs.flags.writeable = False
+    addresses, real = set(), logistic_problem.linear_bce_pass
+
+    def watched(matrix, *rest):
+        addresses.add(matrix.data_ptr())
+        return real(matrix, *rest)
+
+    monkeypatch.setattr(logistic_problem, "linear_bce_pass", watched)
+    LogisticRegression().fit(inputs, labels)
+    assert addresses == {inputs.ctypes.data}
+
+
+def test_in_a_pipeline_and_a_grid_search():
+    def search(model):
+        grid = {"logisticregression__C": [1e-4, 1.0]}
+        return GridSearchCV(make_pipeline(StandardScaler(), model), grid, scoring="neg_log_loss")
+
+    data = load_breast_cancer(return_X_y=True)
+    ours, theirs = search(LogisticRegression()).fit(*data), search(exact_fit()).fit(*data)
+    assert ours.best_params_ == theirs.best_params_
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-3)
+
+
+def test_stopping_early_is_reported():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        LogisticRegression(max_iter=1).fit(*draw(100, 5))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bad_value_in_a_large_input_is_found(value):
+    inputs, labels = draw(70_000, 3)
+    inputs[12_345, 1] = value
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        LogisticRegression().fit(inputs, labels)
