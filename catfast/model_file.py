@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def decode(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise damaged(path, f"or is not a model file ({error})") from None
     metadata = _header(content).get("__metadata__") or {}
     version = metadata.get("format_version", "")
-    if metadata.get("format") != "catfast" or not version.isdecimal():
+    if metadata.get("format") != "catfast" or not re.fullmatch("[1-9][0-9]*", version):
         raise CatfastError(f"{path} is not a catfast model. Give a file that training wrote.")
     if int(version) > FORMAT_VERSION:
         raise CatfastError(

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from catfast.data.examples import PARTS, Examples, Skipped, report_skipped
+from catfast.data.identical import identity_groups
 from catfast.data.labels import Classes, choose_classes
 from catfast.data.limits import MAX_IMAGE_SIDE
 from catfast.data.options import ReadOptions
 from catfast.data.pictures import ImagePreprocessing, Pictures
 from catfast.data.sources import find_readers, read_for, scoring_reader
-from catfast.data.splits import FEWEST_TO_SPLIT, fingerprints, hold_out, identity_groups
+from catfast.data.splits import FEWEST_TO_SPLIT, hold_out
 from catfast.errors import CatfastError
 
 if TYPE_CHECKING:
@@ -103,9 +104,11 @@ def _image_preprocessing(
 def _split(
     whole: Examples, classes: Classes, shares: dict[str, float], seed: int, options: ReadOptions
 ) -> dict[str, Examples]:
-    targets, groups = classes.encode(whole), identity_groups(whole)
+    targets = classes.encode(whole)
     generator = np.random.default_rng(seed)
     rest = np.arange(len(whole))
+    # Equal rows of a table are separate cases.
+    groups = identity_groups([whole.inputs]) if isinstance(whole.inputs, Pictures) else rest
     parts = {}
     for part in ("test", "validation"):
         if not shares.get(part):
@@ -125,16 +128,16 @@ def _split(
 def _shared_pictures(
     parts: dict[str, Examples], options: ReadOptions
 ) -> tuple[tuple[str, str], ...]:
-    names = {
-        part: dict(zip(fingerprints(examples.inputs).tolist(), examples.inputs.names, strict=True))
-        for part, examples in parts.items()
-        if isinstance(examples.inputs, Pictures)
-    }
+    sets = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, Pictures)]
+    if not sets:
+        return ()
+    groups = np.split(identity_groups(sets), np.cumsum([len(pictures) for pictures in sets[:-1]]))
+    names = [dict(zip(g.tolist(), s.names, strict=True)) for g, s in zip(groups, sets, strict=True)]
     shared = tuple(
-        (name, names[earlier][pixels])
+        (name, earlier[group])
         for earlier, later in combinations(names, 2)
-        for pixels, name in names[later].items()
-        if pixels in names[earlier]
+        for group, name in later.items()
+        if group in earlier
     )
     if shared:
         count = f"{len(shared):,} identical picture{'s' * (len(shared) > 1)}"

@@ -13,7 +13,7 @@ from catfast.data.pictures import Pictures, read_photos
 from catfast.data.text import Coded
 from catfast.errors import CatfastError, listing
 
-_USUAL_SIDE, _SMALLEST_SIDE = 64, 8
+USUAL_SIDE, _SMALLEST_SIDE = 64, 8
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 
 
@@ -86,8 +86,8 @@ def _default_size(paths: list[str]) -> tuple[int, int]:
     side = _SMALLEST_SIDE
     for path in paths[:: 1 + len(paths) // 64]:
         side = max(side, longer_side(path))
-        if side >= _USUAL_SIDE:
-            return _USUAL_SIDE, _USUAL_SIDE
+        if side >= USUAL_SIDE:
+            return USUAL_SIDE, USUAL_SIDE
     return side, side
 
 

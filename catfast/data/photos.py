@@ -48,14 +48,14 @@ def _with_path(path: str, size: tuple[int, int]) -> tuple[str, np.ndarray | str]
     return path, decode(path, size)
 
 
-def decode(path: str, size: tuple[int, int]) -> np.ndarray | str:
+def decode(path: str, size: tuple[int, int], exact: bool = False) -> np.ndarray | str:
     """The photo as (height, width, 3) pixels, or the reason why it cannot be read."""
     try:
         with _open(path) as image:
             if image.width * image.height > MAX_PHOTO_PIXELS:
                 return _TOO_LARGE
             # JPEG can skip the detail that resizing would discard. The box undoes its padding.
-            draft = image.draft(None, (max(size) * 4 // 3,) * 2)
+            draft = None if exact else image.draft(None, (max(size) * 4 // 3,) * 2)
             return to_pixels(image, size, draft[1] if draft else None)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return _TOO_LARGE

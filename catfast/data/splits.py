@@ -1,27 +1,9 @@
-"""Stratified splits that keep identical pictures together."""
-
-import hashlib
+"""Stratified splits that keep groups of examples together."""
 
 import numpy as np
 
-from catfast.data.examples import Examples
-from catfast.data.pictures import Pictures
-
 FEWEST_TO_SPLIT = 5
 """With fewer different examples of a class than this, all of them are needed for training."""
-
-
-def fingerprints(pictures: Pictures) -> np.ndarray:
-    """Equal for equal pixels."""
-    digests = (hashlib.sha256(picture.data).digest()[:16] for picture in pictures.pixels)
-    return np.frombuffer(b"".join(digests), "S16")
-
-
-def identity_groups(examples: Examples) -> np.ndarray:
-    """A number for each example, shared by identical pictures. Equal rows are separate cases."""
-    if isinstance(examples.inputs, Pictures):
-        return np.unique(fingerprints(examples.inputs), return_inverse=True)[1]
-    return np.arange(len(examples))
 
 
 def hold_out(

@@ -1,31 +1,39 @@
 """A whole run: read the data, train the models, score them and write the results."""
 
 import json
-from collections.abc import Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
 from catfast.classifier import Classifier, as_tensor
 from catfast.data.dataset import Dataset, prepare
+from catfast.data.folders import USUAL_SIDE
 from catfast.data.options import ReadOptions
 from catfast.data.pictures import ImagePreprocessing, Pictures
 from catfast.devices import choose_device
-from catfast.errors import CatfastError
-from catfast.models import KINDS, Kind, predict_logits
+from catfast.errors import CatfastError, CatfastWarning
+from catfast.models import Kind, predict_logits
 from catfast.ops.info import kernels_in_use
 from catfast.reporting.metrics import sigmoid, threshold_for
 from catfast.reporting.results import Outcome, data_facts, model_results, scored_part
 from catfast.training import output
+from catfast.training.choices import check_goal, check_kinds, check_shares
 from catfast.training.loop import Examples, train_model
 from catfast.training.observer import Observer
+from catfast.training.recipe import check_choices
 from catfast.training.settings import Settings
 
+if TYPE_CHECKING:
+    from catfast.data.sources import Preprocessing
+
+_BACKBONE_SIDE = 224
 NEW_FOLDER = object()
 """As `out`: a new folder under runs/."""
 
@@ -92,11 +100,11 @@ def fit(
             observer.notice(message)
 
     settings = Settings(epochs, batch_size, lr, optimizer, seed, augment, backbone)
-    kinds = _check_kinds(model, settings)
-    goal = _check_goal(precision, recall)
+    kinds = check_kinds(model, settings)
+    goal = check_goal(precision, recall)
     if validation_size is None:
         validation_size = 0.2 if goal else 0.1
-    shares = _check_shares(test=test_size, validation=validation_size)
+    shares = check_shares(test=test_size, validation=validation_size)
     size = None if image_size is None else (image_size, image_size)
     options = ReadOptions(label=label, image_size=size, notify=notify, **reading)
     chosen = choose_device(str(device), notify)
@@ -104,7 +112,10 @@ def fit(
     with _output(out, overwrite) as folder:
         positive = None if positive is None else str(positive)
         dataset = prepare(data, test_data, options, positive=positive, shares=shares, seed=seed)
-        kinds = _kinds_for(dataset, kinds)
+        shape = dataset.preprocessing.shape
+        kinds = kinds or (["lr"] if len(shape) == 1 else ["lr", "cnn"])
+        for kind in kinds:
+            check_choices(kind, shape, settings)
         if goal and not 0 < np.sum(dataset.targets.get("validation", 0)) < dataset.count(
             "validation"
         ):
@@ -119,10 +130,12 @@ def fit(
             "data": data_facts(dataset),
         }
         observer.run_started(metrics)
-        outcomes = {
-            str(kind): _train(kind, dataset, settings, chosen, goal, options, observer)
-            for kind in kinds
+        trained = {
+            kind: _train(kind, dataset, settings, chosen, goal, options, observer)
+            # A backbone that cannot be loaded should not come to light after a long training.
+            for kind in sorted(kinds, key=lambda kind: kind != "pretrained")
         }
+        outcomes = {str(kind): trained[kind] for kind in kinds}
         metrics |= model_results(dataset, outcomes) | {"notices": notices}
         if folder:
             output.write_run(folder, _files(dataset, outcomes, metrics))
@@ -138,12 +151,7 @@ def _train(
     options: ReadOptions,
     observer: Observer,
 ) -> Outcome:
-    preprocessing = dataset.preprocessing
-    inputs = dataset.parts["train"].inputs
-    is_photos = isinstance(inputs, Pictures) and inputs.from_files
-    if kind == "pretrained" and is_photos and options.image_size is None:
-        side = 224
-        preprocessing = ImagePreprocessing(side, side, 3)
+    preprocessing = _preprocessing_for(kind, dataset, options)
     # All parts are prepared now, so that a fault in the test data shows before training.
     examples = {
         part: Examples(
@@ -153,16 +161,17 @@ def _train(
         for part, raw in dataset.parts.items()
     }
     train = examples["train"]
-    trained = train_model(
-        kind,
-        train,
-        examples.get("validation", Examples(train.inputs[:0], train.labels[:0])),
-        settings,
-        device,
-        on_progress=observer.progress,
-        on_start=lambda module: observer.model_started(kind, module),
-    )
-    observer.model_finished()
+    with _warnings_as_notices(options.notify):
+        trained = train_model(
+            kind,
+            train,
+            examples.get("validation", Examples(train.inputs[:0], train.labels[:0])),
+            settings,
+            device,
+            on_progress=observer.progress,
+            on_start=lambda module: observer.model_started(kind, module),
+        )
+        observer.model_finished()
     trained.module.to(device)
     logits = {
         part: predict_logits(trained.module, examples[part].inputs).double().numpy()
@@ -186,6 +195,25 @@ def _train(
     return Outcome(classifier, trained, logits)
 
 
+def _preprocessing_for(kind: Kind, dataset: Dataset, options: ReadOptions) -> "Preprocessing":
+    """A backbone gets photos read again at its own size, unless they are small anyway."""
+    inputs = dataset.parts["train"].inputs
+    is_photos = isinstance(inputs, Pictures) and inputs.from_files
+    was_reduced = options.image_size is None and dataset.preprocessing.shape[0] == USUAL_SIDE
+    if kind == "pretrained" and is_photos and was_reduced:
+        return ImagePreprocessing(_BACKBONE_SIDE, _BACKBONE_SIDE, 3)
+    return dataset.preprocessing
+
+
+@contextmanager
+def _warnings_as_notices(notify: Callable[[str], None]) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CatfastWarning)
+        yield
+    for warning in caught:
+        notify(str(warning.message))
+
+
 def _files(
     dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[str, Any]
 ) -> dict[str, bytes]:
@@ -202,39 +230,3 @@ def _output(out: str | PathLike[str] | None, overwrite: bool) -> Any:
     if out is None:
         return nullcontext()
     return output.claim(None if out is NEW_FOLDER else Path(out).expanduser(), overwrite)
-
-
-def _check_kinds(model: str | Sequence[str] | None, settings: Settings) -> list[Kind]:
-    names = [model] if isinstance(model, str) else list(dict.fromkeys(model or ()))
-    for name in names:
-        if name not in KINDS:
-            raise CatfastError(f"--model must be one of {', '.join(KINDS)}, not {name!r}.")
-    if "pretrained" not in names and settings.backbone is not None:
-        raise CatfastError("--backbone is for the pretrained model. Add --model pretrained.")
-    return cast(list[Kind], names)
-
-
-def _kinds_for(dataset: Dataset, kinds: list[Kind]) -> list[Kind]:
-    if isinstance(dataset.preprocessing, ImagePreprocessing):
-        return kinds or ["lr", "cnn"]
-    for kind in set(kinds) - {"lr"}:
-        raise CatfastError(f"--model {kind} takes pictures, and {dataset.name} is a table. Use lr.")
-    return ["lr"]
-
-
-def _check_goal(precision: float | None, recall: float | None) -> tuple[str, float] | None:
-    if precision is not None and recall is not None:
-        raise CatfastError("One threshold cannot fix both --precision and --recall. Give one.")
-    for measure, wanted in (("precision", precision), ("recall", recall)):
-        if wanted is not None:
-            if not 0 < wanted <= 1:
-                raise CatfastError(f"--{measure} must be above 0 and at most 1, not {wanted}.")
-            return measure, wanted
-    return None
-
-
-def _check_shares(**shares: float) -> dict[str, float]:
-    for part, share in shares.items():
-        if not 0 <= share < 1:
-            raise CatfastError(f"--{part}-size must be a share from 0 to below 1, not {share}.")
-    return shares

@@ -85,6 +85,16 @@ def test_pictures_shared_by_the_users_splits_are_reported(tmp_path):
     assert "1 identical picture" in notices[0]
 
 
+def test_a_lossless_copy_of_a_jpeg_is_identical_to_it(tmp_path):
+    write_folders(tmp_path / "train")
+    write_folders(tmp_path / "test", count=4, seed=1)
+    scene(900, 700).save(tmp_path / "train/cat/photo.jpg")
+    with Image.open(tmp_path / "train/cat/photo.jpg") as image:
+        image.save(tmp_path / "test/cat/photo.png")
+        image.point(lambda level: level + 1).save(tmp_path / "test/cat/brighter.png")
+    assert [pair[0] for pair in read(tmp_path)[0].shared] == [f"{tmp_path}/test/cat/photo.png"]
+
+
 def test_a_test_class_that_training_never_saw(tmp_path):
     write_folders(tmp_path / "train")
     write_folders(tmp_path / "test", ("Cat", "dog"))

@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import catfast
+from catfast.errors import CatfastError
+from catfast.model_file import FORMAT_VERSION, decode, encode
+
+STORED = Path(__file__).parent / "models"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["table", "lr", "cnn"])
+def test_models_of_every_format_version_give_the_answers_that_they_always_gave(version, name):
+    recorded = json.loads((STORED / f"version{version}/answers.json").read_text())[name]
+    model = catfast.load(STORED / f"version{version}/{name}.safetensors")
+    inputs = STORED / "rows.csv" if name == "table" else STORED / "picture.png"
+    np.testing.assert_allclose(model.predict_proba(inputs), recorded["probabilities"], atol=1e-5)
+    assert model.predict(inputs).tolist() == recorded["labels"]
+
+
+def test_saving_and_loading_lose_nothing(photo_run, table_run, tmp_path):
+    for model in (*photo_run.models.values(), table_run.best):
+        model.save(tmp_path / "a.safetensors")
+        state = torch.get_rng_state()
+        assert catfast.load(tmp_path / "a.safetensors").to_bytes() == model.to_bytes()
+        assert torch.equal(state, torch.get_rng_state())
+        assert (
+            safetensors.torch.load_file(tmp_path / "a.safetensors").keys()
+            == model.module.state_dict().keys()
+        )
+
+
+def test_damage_anywhere_is_noticed(table_run, tmp_path):
+    content = table_run.best.to_bytes()
+    path = tmp_path / "a.safetensors"
+    for position in range(len(content)):
+        flipped = content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        for damaged in (content[:position], flipped):
+            path.write_bytes(damaged)
+            with pytest.raises(CatfastError, match=r"a\.safetensors"):
+                catfast.load(path)
+
+
+def test_files_that_are_not_models_of_this_release(table_run, tmp_path):
+    path = tmp_path / "a.safetensors"
+    content = table_run.best.to_bytes()
+    path.write_bytes(content.replace(b'"format_version":"1"', b'"format_version":"9"'))
+    with pytest.raises(CatfastError, match=r"format version 9.*Upgrade"):
+        catfast.load(path)
+    safetensors.torch.save_file({"weight": torch.zeros(1)}, path)
+    with pytest.raises(CatfastError, match="not a catfast model"):
+        catfast.load(path)
+    torch.save(table_run.best.module, path)
+    with pytest.raises(CatfastError, match="not a model file"):
+        catfast.load(path)
+    description, _ = decode(table_run.folder / "lr.safetensors")
+    path.write_bytes(encode(description, {"weight": torch.zeros(1)}))
+    with pytest.raises(CatfastError, match="damaged"):
+        catfast.load(path)
