@@ -1,4 +1,4 @@
-"""Reading class folders at 64 x 64 or less, against torchvision's ImageFolder with a worker a core."""
+"""Reading class folders, against torchvision's ImageFolder with a worker for each core."""
 
 import os
 

@@ -7,37 +7,41 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from catfast import model_file
 from catfast.data.examples import Skipped, report_skipped
 from catfast.data.labels import Classes
 from catfast.data.options import ReadOptions
 from catfast.data.pictures import ImagePreprocessing, Pictures
 from catfast.data.sources import read_for, scoring_reader
 from catfast.data.streams import stream_pictures, stream_tables
-from catfast.devices import choose_device
 from catfast.errors import CatfastError, listing, warn
 from catfast.files import write_atomically
-from catfast.models import Architecture, build, predict_logits
-from catfast.models.base import Model
+from catfast.inference import model_file
+from catfast.inference.linear import LinearScorer
 from catfast.reporting.metrics import check_threshold, majority_baseline, score, sigmoid
 
 if TYPE_CHECKING:
     from catfast.data.sources import Preprocessing
     from catfast.data.tables.table import Table
+    from catfast.inference.network import NetworkScorer
+
+    Scorer = LinearScorer | NetworkScorer
 
 
 @dataclass(frozen=True)
 class Classifier:
     """The keyword arguments `reading` are those of `catfast.data.options.ReadOptions`."""
 
-    module: Model = field(repr=False)
-    architecture: Architecture
+    scorer: "Scorer" = field(repr=False)
     preprocessing: "Preprocessing" = field(repr=False)
     classes: Classes
     threshold: float = 0.5
     """A probability above it is positive."""
+
+    @property
+    def kind(self) -> str:
+        """lr, cnn or pretrained."""
+        return self.scorer.architecture["kind"]
 
     def predict_proba(self, inputs: Any, **reading: Any) -> np.ndarray:
         """The probability of the positive class for each picture or row, shaped (N,).
@@ -96,8 +100,7 @@ class Classifier:
 
     def describe(self) -> dict[str, str]:
         facts = {
-            "model": self.architecture.backbone or self.architecture.kind,
-            "parameters": f"{sum(tensor.numel() for tensor in self.module.parameters()):,}",
+            "model": self.scorer.architecture["backbone"] or self.kind,
             "positive class": self.classes.positive,
             "negative class": self.classes.negative,
             "threshold": f"{self.threshold:.6g}",
@@ -114,28 +117,27 @@ class Classifier:
     def to_bytes(self) -> bytes:
         is_image = isinstance(self.preprocessing, ImagePreprocessing)
         description = {
-            "architecture": self.architecture.to_dict(),
+            "architecture": self.scorer.architecture,
             "input": "image" if is_image else "table",
             "preprocessing": asdict(self.preprocessing),
             "classes": asdict(self.classes),
             "threshold": self.threshold,
         }
-        return model_file.encode(description, self.module.state_dict())
+        return model_file.encode(description, self.scorer.weights)
 
     def save(self, path: str | PathLike[str]) -> None:
         write_atomically({Path(path): self.to_bytes()})
 
     def export_onnx(self, path: str | PathLike[str]) -> None:
         """Write an image model as ONNX: uint8 pixels (N, H, W, C) in, probabilities (N,) out."""
-        from catfast.onnx_export import to_onnx
+        from catfast.inference.onnx_export import to_onnx
 
         write_atomically({Path(path): to_onnx(self)})
 
     def _logits(
         self, preprocessing: "Preprocessing", inputs: Any, notify: Callable[[str], None]
     ) -> np.ndarray:
-        features = as_tensor(preprocessing.transform(inputs, notify))
-        return predict_logits(self.module, features).double().numpy()
+        return self.scorer.logits(preprocessing.transform(inputs, notify))
 
     def _preprocessing_with(self, options: ReadOptions) -> "Preprocessing":
         if isinstance(self.preprocessing, ImagePreprocessing) or not options.missing:
@@ -144,38 +146,43 @@ class Classifier:
 
 
 def load(
-    path: str | PathLike[str],
-    device: str | torch.device = "cpu",
-    notify: Callable[[str], None] = warn,
+    path: str | PathLike[str], device: object = "cpu", notify: Callable[[str], None] = warn
 ) -> Classifier:
-    """Read a saved model. The file holds numbers and JSON only, so no code in it can run."""
+    """Read a saved model. The file holds numbers and JSON only, so no code in it can run.
+
+    `device` is for image models; a table's model runs on the CPU.
+    """
     path = Path(path).expanduser()
     try:
-        description, tensors = model_file.decode(path)
-        architecture = Architecture.from_dict(description["architecture"])
-        preprocessing: Preprocessing
-        if description["input"] == "image":
-            preprocessing = ImagePreprocessing(**description["preprocessing"])
-        else:
-            from catfast.data.tables.coding import TablePreprocessing
-
-            preprocessing = TablePreprocessing.from_dict(description["preprocessing"])
-        if preprocessing.shape != architecture.input_shape:
+        description, weights = model_file.decode(path)
+        restore = _restore_network if description["input"] == "image" else _restore_linear
+        scorer, preprocessing = restore(description, weights)
+        if preprocessing.shape != tuple(scorer.architecture["input_shape"]):
             raise ValueError("its preprocessing does not fit its architecture")
-        with torch.random.fork_rng(devices=[]):  # Building draws weights that are then replaced.
-            module = build(architecture)
-        module.load_state_dict(tensors)
-        classes = description["classes"]
-        classes = Classes(classes["negative"], classes["positive"], tuple(classes["rest"]))
+        names = description["classes"]
+        classes = Classes(names["negative"], names["positive"], tuple(names["rest"]))
         threshold = float(description["threshold"])
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise model_file.damaged(path, f"({' '.join(str(error).split())[:200]})") from None
-    module.to(choose_device(str(device), notify)).eval()
-    return Classifier(module, architecture, preprocessing, classes, threshold)
+    if not isinstance(scorer, LinearScorer):
+        from catfast.inference.devices import choose_device
+
+        scorer.module.to(choose_device(str(device), notify))
+    return Classifier(scorer, preprocessing, classes, threshold)
 
 
-def as_tensor(array: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(array if array.flags.writeable else array.copy())
+def _restore_network(description: Any, weights: Any) -> tuple["Scorer", "Preprocessing"]:
+    from catfast.inference.network import NetworkScorer
+
+    scorer = NetworkScorer.restore(description["architecture"], weights)
+    return scorer, ImagePreprocessing(**description["preprocessing"])
+
+
+def _restore_linear(description: Any, weights: Any) -> tuple["Scorer", "Preprocessing"]:
+    from catfast.data.tables.coding import TablePreprocessing
+
+    scorer = LinearScorer(description["architecture"], weights)
+    return scorer, TablePreprocessing.from_dict(description["preprocessing"])
 
 
 def _first_few(notify: Callable[[str], None], most: int = 10) -> Callable[[str], None]:

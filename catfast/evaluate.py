@@ -45,7 +45,7 @@ def evaluate(
     say_classes(scores["classes"])
     skipped = f" ({len(scores['skipped']):,} more were skipped)" if scores["skipped"] else ""
     say(f"Scores on {scores['count']:,} examples of {data}{skipped}")
-    say_scores({classifier.architecture.kind: scores, "baseline": scores["baseline"]})
+    say_scores({classifier.kind: scores, "baseline": scores["baseline"]})
 
 
 if __name__ == "__main__":

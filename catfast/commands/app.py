@@ -1,5 +1,7 @@
 """Running commands, with users' mistakes as one message."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -22,10 +24,27 @@ def run(*commands: Callable[..., None], help: str | None = None) -> None:
     )
     for command in commands:
         app.command()(command)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _set_up_process()
     try:
         app()
     except CatfastError as error:
         notice(f"Error: {error}")
         sys.exit(1)
+
+
+def _set_up_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch makes a million objects that last. Searching them for garbage, then and at
+    # exit, would take a fifth of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    sys.meta_path.insert(0, _NoPandas())
+
+
+class _NoPandas:
+    """Arrow imports pandas wherever it is installed, though no command ever sees a DataFrame."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("catfast's commands do without pandas", name=name)

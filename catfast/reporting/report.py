@@ -93,7 +93,7 @@ def _case(dataset: Dataset, part: str, row: int, logits: dict[str, np.ndarray]) 
 
 
 def _weights(outcome: Outcome) -> dict[str, Any]:
-    weights = logistic_weights(outcome.classifier.module).double().numpy()
+    weights = logistic_weights(outcome.trained.module).double().numpy()
     preprocessing = outcome.classifier.preprocessing
     if isinstance(preprocessing, ImagePreprocessing):
         # Scaled to a high quantile, so that a few large weights do not leave the rest grey.

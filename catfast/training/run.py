@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import torch
 
-from catfast.classifier import Classifier, as_tensor
+from catfast.classifier import Classifier
 from catfast.data.dataset import Dataset, prepare
 from catfast.data.folders import USUAL_SIDE
 from catfast.data.options import ReadOptions
 from catfast.data.pictures import ImagePreprocessing, Pictures
-from catfast.devices import choose_device
 from catfast.errors import CatfastError, CatfastWarning
-from catfast.models import Kind, predict_logits
+from catfast.inference.devices import choose_device
+from catfast.inference.linear import LinearScorer
+from catfast.inference.network import NetworkScorer, as_tensor
+from catfast.models import Kind
 from catfast.ops.info import kernels_in_use
 from catfast.reporting.metrics import sigmoid, threshold_for
 from catfast.reporting.results import Outcome, data_facts, model_results, scored_part
@@ -153,12 +155,13 @@ def _train(
 ) -> Outcome:
     preprocessing = _preprocessing_for(kind, dataset, options)
     # All parts are prepared now, so that a fault in the test data shows before training.
-    examples = {
-        part: Examples(
-            as_tensor(preprocessing.transform(cast(Any, raw.inputs), options.notify)),
-            torch.from_numpy(dataset.targets[part]),
-        )
+    features = {
+        part: preprocessing.transform(cast(Any, raw.inputs), options.notify)
         for part, raw in dataset.parts.items()
+    }
+    examples = {
+        part: Examples(as_tensor(features[part]), as_tensor(targets))
+        for part, targets in dataset.targets.items()
     }
     train = examples["train"]
     with _warnings_as_notices(options.notify):
@@ -172,17 +175,15 @@ def _train(
             on_start=lambda module: observer.model_started(kind, module),
         )
         observer.model_finished()
-    trained.module.to(device)
-    logits = {
-        part: predict_logits(trained.module, examples[part].inputs).double().numpy()
-        for part in examples
-        if part != "train" or scored_part(dataset) == "train"
-    }
+    network = NetworkScorer(trained.architecture.to_dict(), trained.module.to(device))
+    is_table = not isinstance(preprocessing, ImagePreprocessing)
+    scorer = LinearScorer(network.architecture, network.weights) if is_table else network
+    scored = {"validation", scored_part(dataset)}
+    logits = {part: scorer.logits(features[part]) for part in features if part in scored}
+    trained.module.cpu()
     if not all(np.isfinite(values).all() for values in logits.values()):
         raise CatfastError(f"The {kind} model's answers are not finite. Try a smaller --lr.")
-    classifier = Classifier(
-        trained.module.cpu(), trained.architecture, preprocessing, dataset.classes
-    )
+    classifier = Classifier(scorer, preprocessing, dataset.classes)
     if goal:
         probabilities = sigmoid(logits["validation"])
         threshold, reached = threshold_for(dataset.targets["validation"], probabilities, *goal)

@@ -12,6 +12,7 @@ from tests.data.samples import customers, write_csv, write_folders
 def command(capsys, monkeypatch, tmp_path):
     """Runs `catfast ...` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("catfast.commands.app._set_up_process", lambda: None)
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["catfast", *map(str, arguments)])

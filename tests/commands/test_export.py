@@ -26,5 +26,5 @@ def test_onnxruntime_gives_the_same_probabilities(command, photo_run, name):
 def test_what_cannot_be_exported(command, photo_run, table_run, monkeypatch):
     result = command("export", table_run.folder / "lr.safetensors", status=1)
     assert "Only image models" in result.err
-    monkeypatch.setattr("catfast.onnx_export.find_spec", lambda _: None)
+    monkeypatch.setattr("catfast.inference.onnx_export.find_spec", lambda _: None)
     assert "onnx extra" in command("export", photo_run.folder / "lr.safetensors", status=1).err

@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,8 @@ import torch
 
 import catfast
 from catfast.errors import CatfastError
-from catfast.model_file import FORMAT_VERSION, decode, encode
+from catfast.inference.model_file import FORMAT_VERSION, decode, encode
+from catfast.inference.network import NetworkScorer
 
 STORED = Path(__file__).parent / "models"
 
@@ -31,8 +35,27 @@ def test_saving_and_loading_lose_nothing(photo_run, table_run, tmp_path):
         assert torch.equal(state, torch.get_rng_state())
         assert (
             safetensors.torch.load_file(tmp_path / "a.safetensors").keys()
-            == model.module.state_dict().keys()
+            == model.scorer.weights.keys()
         )
+
+
+def test_a_tables_model_answers_without_torch_as_it_would_with_it(table_run):
+    scorer = table_run.best.scorer
+    weights = {**scorer.weights, "centre": np.arange(5, dtype="f4")}
+    rows = np.random.default_rng(0).normal(size=(50, 5)).astype("f4")
+    expected = NetworkScorer.restore(scorer.architecture, weights).logits(rows)
+    np.testing.assert_allclose(replace(scorer, weights=weights).logits(rows), expected, atol=1e-5)
+    code = (
+        "import catfast, sys; catfast.load(sys.argv[1]).predict(sys.argv[2]); print(*sys.modules)"
+    )
+    arguments = [
+        sys.executable,
+        "-c",
+        code,
+        table_run.folder / "lr.safetensors",
+        STORED / "rows.csv",
+    ]
+    assert "torch" not in subprocess.check_output(arguments, text=True).split()
 
 
 def test_damage_anywhere_is_noticed(table_run, tmp_path):
@@ -55,10 +78,10 @@ def test_files_that_are_not_models_of_this_release(table_run, tmp_path):
     safetensors.torch.save_file({"weight": torch.zeros(1)}, path)
     with pytest.raises(CatfastError, match="not a catfast model"):
         catfast.load(path)
-    torch.save(table_run.best.module, path)
+    torch.save(torch.nn.Linear(1, 1), path)
     with pytest.raises(CatfastError, match="not a model file"):
         catfast.load(path)
     description, _ = decode(table_run.folder / "lr.safetensors")
-    path.write_bytes(encode(description, {"weight": torch.zeros(1)}))
+    path.write_bytes(encode(description, {"weight": np.zeros(1)}))
     with pytest.raises(CatfastError, match="damaged"):
         catfast.load(path)

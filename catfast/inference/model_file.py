@@ -6,18 +6,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
+import numpy as np
+import safetensors.numpy
 
 from catfast.errors import CatfastError
 
 FORMAT_VERSION = 1
 
 
-def encode(description: dict[str, Any], tensors: dict[str, Tensor]) -> bytes:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+def encode(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
     text = json.dumps(description, allow_nan=False)
     metadata = {
         "format": "catfast",
@@ -25,19 +22,19 @@ def encode(description: dict[str, Any], tensors: dict[str, Tensor]) -> bytes:
         "description": text,
         "sha256": _checksum(text, tensors),
     }
-    return _with_sorted_header(safetensors.torch.save(tensors, metadata))
+    return _with_sorted_header(safetensors.numpy.save(tensors, metadata))
 
 
-def decode(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def decode(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         content = path.read_bytes()
-        tensors = safetensors.torch.load(content)
+        tensors = safetensors.numpy.load(content)
     except OSError as error:
         raise CatfastError(
             f"Cannot read the model {path}: {error.strerror}. Give a .safetensors file that "
             "training wrote."
         ) from None
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, KeyError) as error:  # KeyError: a type NumPy lacks.
         raise damaged(path, f"or is not a model file ({error})") from None
     metadata = _header(content).get("__metadata__") or {}
     version = metadata.get("format_version", "")
@@ -58,11 +55,11 @@ def damaged(path: Path, detail: str) -> CatfastError:
     return CatfastError(f"{path} is damaged {detail}. Copy it again, or train the model again.")
 
 
-def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(text.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensors[name].tobytes())
     return digest.hexdigest()
 
 

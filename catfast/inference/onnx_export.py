@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from catfast.data.pictures import ImagePreprocessing
 from catfast.errors import CatfastError
+from catfast.inference.network import NetworkScorer
 from catfast.models import plain_torch
 
 if TYPE_CHECKING:
@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 def to_onnx(classifier: "Classifier") -> bytes:
-    if not isinstance(classifier.preprocessing, ImagePreprocessing):
+    if not isinstance(classifier.scorer, NetworkScorer):
         raise CatfastError("Only image models can be exported. For a table, use catfast predict.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise CatfastError("Exporting needs the onnx extra: pip install 'catfast[onnx]'")
     import onnx
 
-    network = torch.nn.Sequential(plain_torch(classifier.module), torch.nn.Sigmoid()).eval()
+    network = torch.nn.Sequential(
+        plain_torch(classifier.scorer.module).cpu(), torch.nn.Sigmoid()
+    ).eval()
     # Two pictures, because the exporter would take a batch of one for a constant.
     pixels = torch.zeros(2, *classifier.preprocessing.shape, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

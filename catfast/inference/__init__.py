@@ -1,0 +1,1 @@
+"""Storing trained models, and running them."""
