@@ -56,4 +56,6 @@ if(CUDA_ARCHS)
   install(TARGETS catfast_cuda DESTINATION catfast_native.libs)
 endif()
 
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9][^\"]*" CATFAST_VERSION "${version_line}")
 configure_file(csrc/build_facts.h.in build_facts.h)

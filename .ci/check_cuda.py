@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent.parent / "csrc"
-WIDE = r"(\.nc)?\.(v4\.[a-z]32|v2\.[a-z]64)"
+WIDE = r"(\.nc|\.wb)?\.(v4\.[a-z]32|v2\.[a-z]64)"
 # Kernels with 16-byte packs, and whether they also write them.
 STREAMING = {
     r"bce_kernel<\w+, \d": True,

@@ -52,7 +52,7 @@ def differentiable(schema: str, fused: Form, plain: Form) -> Form:
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply` without its 2 µs of support for torch.func, which takes the plain form."""
-    return super(torch.autograd.Function, function).apply
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def wants_grad(tensor: Tensor | None) -> bool:
@@ -76,7 +76,7 @@ def plain_backward(
     create_graph = is_grad_enabled()
     with torch.enable_grad():
         # Views keep the derivatives partial where one argument depends on another.
-        views = [each if each is None else each.view_as(each) for each in tensors]
+        views: list[Any] = [each if each is None else each.view_as(each) for each in tensors]
         result = plain(*views)
     variables = [view for view, needed in zip(views, wanted, strict=False) if needed]
     grads = iter(torch.autograd.grad(result, variables, upstream, create_graph=create_graph))

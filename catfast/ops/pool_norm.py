@@ -35,7 +35,7 @@ def _fake_forward(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     )
 
 
-def _fake_backward(_: Tensor, pooled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _fake_backward(output_grad: Tensor, pooled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     *_, weight, bias, height, width, _ = rest
     input_grad = _empty_batch(pooled, *pooled.shape[:2], height, width)
     return input_grad, torch.empty_like(weight), torch.empty_like(bias)

@@ -18,11 +18,14 @@ from catfast.ops.adam import (
     adam_step,
     square_sum,
 )
+from catfast.optim import shards
 from catfast.optim.adam_state import Sealed, conform
 from catfast.optim.lean import LeanOptimizer
 
 # The operator's arguments: params, grads, state, groups, scalars, slots.
 Call = tuple[list[Tensor], list[Tensor], list[Tensor], list[Any], list[Tensor], list[int]]
+# A call, and the DTensors whose shards are its parameters, if they are.
+Batch = tuple[Call, list[Tensor] | None]
 
 _DTYPES = (
     *(torch.float32, torch.float64, torch.bfloat16, torch.float16),
@@ -119,15 +122,15 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         # nothing has changed. A refusal means new state, a moved model or a mistake.
         if self._fits_one_call:
             try:
-                return self._run([self._gather(None)])
-            except (KeyError, RuntimeError, ValueError) as error:
-                if "CUDA error" in str(error):
-                    raise
-        calls = [self._gather(chosen) for chosen in self._inspect()]
-        if len(calls) > 1:
-            for call in calls:
+                return self._run([(self._gather(None), None)])
+            except (KeyError, RuntimeError) as error:
+                if "CUDA error" in str(error) or "out of memory" in str(error):
+                    raise  # no refusal: part of the step may have been taken
+        batches = [_on_this_rank(self._gather(chosen)) for chosen in self._inspect()]
+        if len(batches) > 1:
+            for call, _ in batches:
                 adam_check(*call)
-        self._run(calls)
+        self._run(batches)
 
     def _inspect(self) -> list[Sequence[Sequence[Tensor]]]:
         """Brings the state up to date, and shares out each group's parameters among calls."""
@@ -135,16 +138,20 @@ class Adam(LeanOptimizer, torch.optim.Adam):
             _check_group(group)
             if any(p.grad is not None and p.grad.layout != torch.strided for p in group["params"]):
                 raise RuntimeError("Adam does not support sparse gradients; SparseAdam does")
-        # One call serves one device. As in torch, a parameter listed twice takes two steps.
+        # One call serves one device and sharding. As in torch, a parameter listed twice takes two
+        # steps.
         calls: dict[Any, list[list[Tensor]]] = defaultdict(lambda: [[] for _ in self.param_groups])
         seen: Counter[Tensor] = Counter()
+        simple = True
         for index, group in enumerate(self.param_groups):
             for param in group["params"]:
                 seen[param] += 1
+                spread = shards.sharding(param)
+                simple = simple and seen[param] == 1 and spread is None
                 if param.grad is not None:
                     conform(self.state[param], param, group["amsgrad"])
-                    calls[param.device, seen[param]][index].append(param)
-        self._fits_one_call = len(calls) <= 1 and max(seen.values(), default=1) == 1
+                    calls[param.device, spread, seen[param]][index].append(param)
+        self._fits_one_call = simple and len(calls) <= 1
         return list(calls.values())
 
     def _gather(self, chosen: Sequence[Sequence[Tensor]] | None) -> Call:
@@ -188,20 +195,18 @@ class Adam(LeanOptimizer, torch.optim.Adam):
                 _attach(call, slot, scalar)
         return call
 
-    def _run(self, calls: list[Call]) -> None:
-        if not calls or not calls[0][0]:
+    def _run(self, batches: list[Batch]) -> None:
+        if not batches or not batches[0][0][0]:
             return
         for group in self.param_groups:
             if group["max_grad_norm"] is not None:
-                total = square_sum(calls[0][1])
-                for call in calls[1:]:
-                    total += square_sum(call[1]).to(total)
-                for call in calls:
+                total = _grad_square_sum(batches)
+                for call, _ in batches:
                     _attach(call, GRAD_SQUARE_SUM, total)
                 break
-        for call in calls:
+        for call, sharded in batches:
             adam_step(*call)
-            _increment_version(call[0])
+            _increment_version(sharded or call[0])
 
 
 class AdamW(Adam):
@@ -243,6 +248,32 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True
+
+
+def _on_this_rank(call: Call) -> Batch:
+    params, grads, state, rows, scalars, slots = call
+    if not (spread := shards.sharding(params[0])):
+        return call, None
+    grads = shards.local(shards.placed_like(grads, spread))
+    return (
+        shards.local(params),
+        grads,
+        shards.local(state),
+        rows,
+        shards.local(scalars),
+        slots,
+    ), params
+
+
+def _grad_square_sum(batches: list[Batch]) -> Tensor:
+    total = None
+    for call, sharded in batches:
+        part = square_sum(call[1])
+        if sharded:
+            part = shards.summed_over_shards(part, shards.sharding(sharded[0]))
+        total = part if total is None else total + part.to(total)
+    assert total is not None
+    return total
 
 
 def _attach(call: Call, slot: int, scalar: Tensor) -> None:

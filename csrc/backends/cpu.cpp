@@ -59,7 +59,8 @@ void set_isa(const std::string& name) {
     if (name == isa.name) return chosen.store(&isa);
     names += std::string(names.empty() ? "" : ", ") + isa.name;
   }
-  fail("the instruction set must be one that this processor runs (", names, "), got '", name, "'");
+  fail<std::invalid_argument>("the instruction set must be one that this processor runs (", names,
+                              "), got '", name, "'");
 }
 
 void run_in_parallel(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*),

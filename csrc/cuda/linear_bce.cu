@@ -62,7 +62,7 @@ struct Tile {
 };
 
 template <class Stored, class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)  // with more blocks, registers spill
     linear_bce_kernel(const __grid_constant__ LinearBceJob job, const __grid_constant__ Plan plan,
                       LinearBceTotal* totals, T* partials) {
   __shared__ T dots[kThreads], grads[kThreads];

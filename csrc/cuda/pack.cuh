@@ -10,19 +10,42 @@ template <class Stored>
 constexpr int kPackSize = 16 / sizeof(Stored);
 
 template <class T, int N>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+struct Pack {
   T items[N];
 
   __device__ __forceinline__ T& operator[](int i) { return items[i]; }
   __device__ __forceinline__ const T& operator[](int i) const { return items[i]; }
 
-  // `first` counts elements; the address must be aligned as the pack is.
+  // What one instruction moves.
+  static constexpr int kBytes = sizeof(T) * N;
+  using Word =
+      std::conditional_t < N == 1 ||
+      kBytes<
+          4, T,
+          std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
+  static constexpr int kWords = kBytes / sizeof(Word);
+
+  // `first` counts elements; the address must be aligned to the pack's size, up to 16 bytes.
   static __device__ __forceinline__ Pack load(const void* data, int64_t first) {
-    return *reinterpret_cast<const Pack*>(static_cast<const T*>(data) + first);
+    const Word* from = reinterpret_cast<const Word*>(static_cast<const T*>(data) + first);
+    Pack<Word, kWords> words;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words[i] = from[i];
+    return bit_cast<Pack>(words);
   }
 
   __device__ __forceinline__ void store(void* data, int64_t first) const {
-    *reinterpret_cast<Pack*>(static_cast<T*>(data) + first) = *this;
+    Word* to = reinterpret_cast<Word*>(static_cast<T*>(data) + first);
+    const auto words = bit_cast<Pack<Word, kWords>>(*this);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      // An ordinary write-back store, but one that nvcc cannot split, as it does assignments.
+      if constexpr (std::is_class_v<Word>) {
+        __stwb(to + i, words[i]);
+      } else {
+        to[i] = words[i];
+      }
+    }
   }
 
   static __device__ __forceinline__ Pack filled(T value) {

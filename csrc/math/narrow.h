@@ -38,9 +38,15 @@ CATFAST_INLINE float widen(Float16 value) {
 }
 
 CATFAST_INLINE BFloat16 to_bfloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(value));
+  return BFloat16(result);
+#else
   const uint32_t bits = bit_cast<uint32_t>(value);
   const uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
   return BFloat16((value != value ? 0x7fc00000 : rounded) >> 16);
+#endif
 }
 
 CATFAST_INLINE Float16 to_float16(float value) {

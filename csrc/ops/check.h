@@ -1,4 +1,5 @@
-// Errors for bad arguments. Their text is built only when they happen.
+// Errors for bad arguments, which reach Python as RuntimeError, like torch's. Their text is built
+// only when they happen.
 #pragma once
 
 #include <sstream>
@@ -6,11 +7,11 @@
 
 namespace catfast {
 
-template <class... Parts>
+template <class Error = std::runtime_error, class... Parts>
 [[noreturn]] __attribute__((noinline, cold)) void fail(const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
-  throw std::invalid_argument(message.str());
+  throw Error(message.str());
 }
 
 }  // namespace catfast

@@ -10,7 +10,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __noinline__  // the C++ library spells an attribute this way, so it must expand to nothing
 // Each worker is a thread of the host, and runs one block at a time.
 #define __shared__ static thread_local
@@ -18,6 +18,13 @@
 struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
 };
 
 enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
@@ -43,6 +50,11 @@ struct Index {
   unsigned x, y;
 };
 extern __thread Index threadIdx, blockIdx, gridDim;
+
+template <class Word>
+void __stwb(Word* to, Word value) {
+  *to = value;
+}
 
 void __syncthreads();
 uint32_t __shfl_down_sync(unsigned mask, uint32_t value, unsigned distance);

@@ -183,7 +183,7 @@ def arguments():
 def test_the_operator_checks_everything_before_it_writes(where, value, message):
     call = arguments()
     call[where[0]][where[1]] = value
-    with pytest.raises((ValueError, RuntimeError), match=message):
+    with pytest.raises(RuntimeError, match=message):
         torch.ops.catfast.adam_step(*call)
     assert call[0][0].tolist() == [1, 1, 1]
     assert call[2][0] == 0

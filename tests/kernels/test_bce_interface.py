@@ -39,7 +39,7 @@ def test_mismatched_shapes_are_named(device):
     with pytest.raises(ValueError, match=r"\[64\].*\[64, 1\]"):
         bce(logits, logits[:, 0])
     for name in ("weight", "pos_weight"):
-        with pytest.raises((ValueError, RuntimeError), match=r"(?=.*\(64, 1\))(?=.*\(64, 3\))"):
+        with pytest.raises(RuntimeError, match=r"(?=.*\(64, 1\))(?=.*\(64, 3\))"):
             bce(logits, logits, **{name: logits.expand(64, 3)})
 
 
@@ -68,7 +68,7 @@ def test_bad_options_are_quoted(options):
 def test_the_operator_checks_its_arguments(position, value, message):
     arguments = [torch.zeros(3), torch.zeros(3), None, None, 1, [], False]
     arguments[position] = value
-    with pytest.raises((ValueError, RuntimeError), match=message):
+    with pytest.raises(RuntimeError, match=message):
         ops.bce_forward(*arguments)
 
 

@@ -152,7 +152,7 @@ def test_bytes_are_not_copied(real_device):
 def test_bad_arguments_are_named(position, value, message):
     arguments = problem(5, 3, "cpu")
     arguments[position] = value
-    with pytest.raises((ValueError, RuntimeError), match=message):
+    with pytest.raises(RuntimeError, match=message):
         linear_bce(*arguments)
 
 
