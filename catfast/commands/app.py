@@ -39,12 +39,3 @@ def _set_up_process() -> None:
     # exit, would take a fifth of a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    sys.meta_path.insert(0, _NoPandas())
-
-
-class _NoPandas:
-    """Arrow imports pandas wherever it is installed, though no command ever sees a DataFrame."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("catfast's commands do without pandas", name=name)

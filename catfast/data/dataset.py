@@ -71,11 +71,11 @@ def prepare(
         from catfast.data.tables.kinds import type_columns
 
         typed, left_out = type_columns(whole.inputs, whole.label_column, options)
-        parts = _split(replace(whole, inputs=typed), classes, wanted, seed, options)
+        names = tuple(whole.inputs.columns)
+        whole = replace(whole, inputs=typed)  # Frees the cells' text.
+        parts = _split(whole, classes, wanted, seed, options)
         rows = cast("Table", parts["train"].inputs)
-        preprocessing = TablePreprocessing.fit(
-            rows, tuple(whole.inputs.columns), whole.label_column, options.missing
-        )
+        preprocessing = TablePreprocessing.fit(rows, names, whole.label_column, options.missing)
 
     skipped = whole.skipped
     for part, reader in readers.items():

@@ -64,16 +64,17 @@ class TablePreprocessing:
         missing: tuple[str, ...],
     ) -> "TablePreprocessing":
         """`typed` is the training rows of what `type_columns` returned."""
-        numbers, categories = [], []
-        for name, column in typed.columns.items():
-            if pa.types.is_dictionary(column.type):
+
+        def fit_column(name: str) -> NumberColumn | CategoryColumn:
+            if pa.types.is_dictionary(typed.columns[name].type):
                 seen = sorted(typed.categories(name).values, key=value_key)
-                categories.append(CategoryColumn(name, tuple(seen)))
-            else:
-                numbers.append(NumberColumn.fit(name, column.to_numpy()))
-        fitted = cls(
-            tuple(numbers), tuple(categories), source_columns, typed.has_header, label, missing
-        )
+                return CategoryColumn(name, tuple(seen))
+            return NumberColumn.fit(name, typed.columns[name].to_numpy())
+
+        columns = typed.each_column(fit_column).values()
+        numbers = tuple(column for column in columns if isinstance(column, NumberColumn))
+        categories = tuple(column for column in columns if isinstance(column, CategoryColumn))
+        fitted = cls(numbers, categories, source_columns, typed.has_header, label, missing)
         if fitted.shape[0] > MAX_FEATURES:
             raise CatfastError(
                 f"{typed.source}: its numbers and categories make {fitted.shape[0]:,} features, "

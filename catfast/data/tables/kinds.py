@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from catfast.data.limits import MAX_CATEGORIES
 from catfast.data.options import ReadOptions
 from catfast.data.tables import cells
-from catfast.data.tables.table import Table, is_text
+from catfast.data.tables.table import Column, Table, is_text
 from catfast.data.text import Coded, tidy, words
 from catfast.errors import CatfastError, listing
 
@@ -27,21 +27,15 @@ def type_columns(
     """The usable columns, as float64 or as dictionaries, and why each other one is left out."""
     ignored = {table.find(column, "--ignore") for column in options.ignore}
     forced = {table.find(column, "--categorical") for column in options.categorical}
-    columns: dict[str, pa.Array] = {}
-    left_out = {}
-    for name in table.columns:
-        if name == label:
-            continue
-        if name in ignored:
-            column = "on request"
-        elif name in forced:
-            column = _forced_categories(table, name, options)
-        else:
-            column = _type_column(table, name, options)
-        if isinstance(column, str):
-            left_out[name] = column
-        else:
-            columns[name] = column
+
+    def typed(name: str) -> "pa.Array | str":
+        if name == label or name in ignored:
+            return "on request"
+        return (_forced_categories if name in forced else _type_column)(table, name, options)
+
+    found = {name: column for name, column in table.each_column(typed).items() if name != label}
+    left_out = {name: reason for name, reason in found.items() if isinstance(reason, str)}
+    columns = {name: column for name, column in found.items() if name not in left_out}
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name in left_out if left_out[name] == reason]
         options.notify(f"Left out column{'s' * (len(names) > 1)} {listing(names, 20)}: {reason}.")
@@ -73,9 +67,12 @@ def _type_column(table: Table, name: str, options: ReadOptions) -> "pa.Array | s
     return "identifier" if _is_serial(table, name, present) else pa.array(values)
 
 
-def _is_mostly_numbers(column: pa.Array, options: ReadOptions) -> bool:
-    present = column.drop_null()
-    sample = present.take(np.linspace(0, len(present) - 1, min(len(present), _SAMPLE), dtype=int))
+def _is_mostly_numbers(column: Column, options: ReadOptions) -> bool:
+    starts = range(0, len(column), max(len(column) // 5, _SAMPLE // 5))
+    runs = [pa.chunked_array(column[start : start + _SAMPLE // 5]) for start in starts]
+    sample = pa.chunked_array([chunk for run in runs for chunk in run.chunks]).drop_null()
+    if len(sample) < _FEW_VALUES:
+        sample = column.drop_null()[:_SAMPLE]
     try:
         sample.cast(pa.float64())
         return True
@@ -86,7 +83,7 @@ def _is_mostly_numbers(column: pa.Array, options: ReadOptions) -> bool:
         return 2 * sum(bool(cells.readings(text)) for text in texts) >= len(texts)
 
 
-def _mostly_distinct(column: pa.Array) -> bool:
+def _mostly_distinct(column: Column) -> bool:
     return 2 * pc.count_distinct(column).as_py() > max(len(column) - column.null_count, 4)
 
 

@@ -1,7 +1,9 @@
 """A table, or a batch of its rows, with cells as the file had them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,10 @@ from catfast.data.tables import cells
 from catfast.data.text import Coded, clean, name_key, value_key
 from catfast.errors import CatfastError, listing
 
+Column: TypeAlias = "pa.Array | pa.ChunkedArray"
+Result = TypeVar("Result")
+
+_LONG = 100_000
 _LARGEST = 1e100  # Squares of these can still be summed.
 _COMMON_BLANKS = ["", " ", "?", "NA", "N/A", "n/a", "null", "NULL", "None"]
 
@@ -19,7 +25,7 @@ _COMMON_BLANKS = ["", " ", "?", "NA", "N/A", "n/a", "null", "NULL", "None"]
 @dataclass(frozen=True)
 class Table:
     source: str
-    columns: dict[str, pa.Array]
+    columns: dict[str, Column]
     rows: np.ndarray
     """The number of each row among the file's data rows, counting from 1."""
     has_header: bool = True
@@ -31,8 +37,15 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         indices = pa.array(rows)
-        columns = {name: column.take(indices) for name, column in self.columns.items()}
+        columns = self.each_column(lambda name: self.columns[name].take(indices))
         return replace(self, columns=columns, rows=self.rows[rows])
+
+    def each_column(self, function: Callable[[str], Result]) -> dict[str, Result]:
+        """On several cores if the columns are long: Arrow and NumPy release the interpreter."""
+        if len(self) < _LONG:
+            return {name: function(name) for name in self.columns}
+        with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+            return dict(zip(self.columns, pool.map(function, self.columns), strict=True))
 
     def slices(self, length: int) -> Iterator["Table"]:
         for start in range(0, len(self), length):
@@ -66,6 +79,8 @@ class Table:
         column = self.columns[name]
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
         texts = column.dictionary.cast(pa.large_string()).to_pylist()
         codes = column.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
         return [*(text or "" for text in texts), ""], codes
@@ -94,7 +109,7 @@ class Table:
             f"{listing([self.columns[name][first].as_py()])}{others}. {remedy}"
         )
 
-    def _plain_numbers(self, column: pa.Array) -> np.ndarray | None:
+    def _plain_numbers(self, column: Column) -> np.ndarray | None:
         """The quick way, for a column that Arrow can convert as a whole."""
         if self.decimal == "," and is_text(column):
             if pc.any(pc.match_substring(column, ".")).as_py():
@@ -123,7 +138,7 @@ class Table:
         return values[codes]
 
 
-def _cast(column: pa.Array) -> np.ndarray | None:
+def _cast(column: Column) -> np.ndarray | None:
     try:
         column.slice(0, 64).cast(pa.float64(), safe=False)  # Failing on many cells is slow.
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -131,7 +146,7 @@ def _cast(column: pa.Array) -> np.ndarray | None:
         return None
 
 
-def is_text(column: pa.Array) -> bool:
+def is_text(column: Column) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
@@ -166,16 +181,9 @@ def require_width(width: int, source: str) -> None:
 
 
 def concatenate(batches: Sequence[Table]) -> Table:
-    if len(batches) == 1:
-        return batches[0]
-
-    def whole(parts: list[pa.Array]) -> pa.Array:
-        # One array of plain strings ends at 2 GB.
-        if is_text(parts[0]) and sum(part.nbytes for part in parts) >= 2**30:
-            parts = [part.cast(pa.large_string()) for part in parts]
-        return pa.concat_arrays(parts)
-
-    names = batches[0].columns
-    columns = {name: whole([batch.columns[name] for batch in batches]) for name in names}
+    columns = {
+        name: pa.chunked_array([batch.columns[name] for batch in batches])
+        for name in batches[0].columns
+    }
     rows = np.concatenate([batch.rows for batch in batches])
     return replace(batches[0], columns=columns, rows=rows)
