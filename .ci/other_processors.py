@@ -14,6 +14,8 @@ TOLERANCES = [1e-6, 1e-14, 2**-7, 2**-10]
 
 # The installed module must find out for itself that it has no AVX.
 WITHOUT_AVX = """
+import sys
+sys.modules["numpy"] = None  # not needed, and its BLAS can be told to assume AVX
 import torch, catfast, catfast.nn, catfast.optim
 assert catfast.build_info()["cpu_isas"] == ["baseline"]
 

@@ -46,8 +46,9 @@ stage_benchmark() {
 }
 
 stage_train() {
-  "$python" -m catfast.train --device cuda --out "$out/demo" --overwrite
-  grep -q '"device": "cuda' "$out/demo/metrics.json"
+  "$python" -m catfast.train --device cuda --out build/gpu/demo --overwrite
+  cp build/gpu/demo/metrics.json "$out"
+  grep -q '"device": "cuda' "$out/metrics.json"
 }
 
 if [ "${1-}" = --one ]; then
