@@ -86,6 +86,9 @@ def train(
     categorical: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Tables: read as categories. Repeatable.")
     ] = None,
+    numeric: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Tables: keep as numbers. Repeatable.")
+    ] = None,
 ) -> None:
     """Train models that answer yes or no, and compare them."""
     arguments: dict[str, Any] = dict(locals())

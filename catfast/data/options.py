@@ -27,6 +27,8 @@ class ReadOptions:
     """Columns to leave out."""
     categorical: tuple[str, ...] = ()
     """Columns to read as categories, whatever they hold."""
+    numeric: tuple[str, ...] = ()
+    """Columns to keep as numbers, though they look like identifiers."""
     fitted: "TablePreprocessing | None" = None
     """What training made of its table. It tells the header, the sheet and the label apart."""
     image_size: tuple[int, int] | None = None
@@ -34,7 +36,7 @@ class ReadOptions:
     notify: Callable[[str], None] = warn
 
     def __post_init__(self) -> None:
-        for name in ("missing", "ignore", "categorical"):
+        for name in ("missing", "ignore", "categorical", "numeric"):
             texts = getattr(self, name)
             texts = [texts] if isinstance(texts, str | int) else texts or ()
             object.__setattr__(self, name, tuple(map(str, texts)))

@@ -57,6 +57,8 @@ def test_numbers_as_people_write_them(text, expected):
         ("shop_id", ["a", "b", "c"] * 40, "categories"),
         ("email", [f"u{i}@example.org" for i in range(COUNT)], "identifier or free text"),
         ("when", [f"2024-01-{i % 28 + 1:02}" for i in range(COUNT)], "dates"),
+        ("cabin", [f"C{i}" if i % 4 == 0 else " ?" for i in range(COUNT)], "identifier or free"),
+        ("rare", [f"C{i % 7}" if i % 400 == 399 else "NA" for i in range(4000)], "categories"),
         ("blank", [None] * COUNT, "empty"),
         ("tags", [[1], [2]] * 60, "empty"),
         ("ticked", [1.0, None, None] * 40, "categories"),
@@ -85,6 +87,7 @@ def test_the_user_overrules_the_kinds():
     zips = np.arange(COUNT) % 4 + 9000
     assert kind_of(read_column("zip", zips, categorical=["ZIP"])[0], "zip") == "categories"
     assert kind_of(read_column("zip", zips, ignore=[0])[0], "zip") == "on request"
+    assert kind_of(read_column("day", np.arange(COUNT), numeric="day")[0], "day") == "numbers"
     with pytest.raises(CatfastError, match="limit is 1,000 categories"):
         read_column("zip", np.arange(2000), categorical=["zip"])
     dataset, _ = read_column("age", [20, 30, 40, -999] * 30, missing=["-999"], test=0, validation=0)

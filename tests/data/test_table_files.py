@@ -115,6 +115,7 @@ def test_no_header(tmp_path, assert_as_clean, start, label):
         ("0,1,2,3,4,5\n" + "0.5,2,3,4,5,1\n" * 3, True, 3),
         ("2019,2020,2021,sold\n" + "1,2,3,0\n4,5,6,1\n" * 3, True, 6),
         ("colour,shape,edible\n" + "red,flat,y\nblue,bell,n\n" * 3, True, 6),
+        ("5more,more,a\n2,4,b\n3,2,a\n" * 5, False, 15),
         ("red,flat,y\nblue,bell,n\n" * 3, False, 6),
         ('ham\t"Hello\nspam\tWin "it" now\nham\tBye\nspam\tCall\nham\tNo\n', False, 5),
     ],

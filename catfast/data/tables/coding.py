@@ -140,10 +140,7 @@ class TablePreprocessing:
         features = np.zeros((len(table), *self.shape), np.float32)
         scaled = np.empty((len(self.numbers), len(table)), np.float32)
         for row, number in zip(scaled, self.numbers, strict=True):
-            values, stray = table.numbers(number.name, self.missing)
-            if stray.any():
-                remedy = "Correct it, empty the cell, or declare it missing with --missing TEXT."
-                raise table.stray_error(number.name, stray, remedy)
+            values = table.only_numbers(number.name, self.missing)
             values = (np.where(np.isnan(values), number.fill, values) - number.mean) / number.scale
             row[:] = values.clip(-_FARTHEST, _FARTHEST)
         offset = len(self.numbers)

@@ -57,7 +57,7 @@ def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
             f"--encoding {encoding!r} is not known. Use a name such as cp1252 or utf-16."
         ) from None
     with file:
-        lines = file.readlines(_TOP_CHARACTERS)[: 5 * TOP_ROWS]
+        lines = [*islice(file, 10), *file.readlines(_TOP_CHARACTERS)[: 5 * TOP_ROWS]]
     if lines and "\0" in lines[0][:2]:
         raise _encoding_error(path, encoding)
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]

@@ -26,12 +26,13 @@ def type_columns(
 ) -> tuple[Table, dict[str, str]]:
     """The usable columns, as float64 or as dictionaries, and why each other one is left out."""
     ignored = {table.find(column, "--ignore") for column in options.ignore}
-    forced = {table.find(column, "--categorical") for column in options.categorical}
+    typing = {table.find(c, "--categorical"): _forced_categories for c in options.categorical}
+    typing |= {table.find(c, "--numeric"): _forced_numbers for c in options.numeric}
 
     def typed(name: str) -> "pa.Array | str":
         if name == label or name in ignored:
             return "on request"
-        return (_forced_categories if name in forced else _type_column)(table, name, options)
+        return typing.get(name, _type_column)(table, name, options)
 
     found = {name: column for name, column in table.each_column(typed).items() if name != label}
     left_out = {name: reason for name, reason in found.items() if isinstance(reason, str)}
@@ -42,7 +43,7 @@ def type_columns(
     if not columns:
         raise CatfastError(
             f"{table.source} has no column of numbers or categories to learn from. Add one, or "
-            "keep a column that was left out with --categorical COLUMN."
+            "keep a column that was left out, with --numeric or --categorical."
         )
     return replace(table, columns=columns), left_out
 
@@ -51,20 +52,35 @@ def _type_column(table: Table, name: str, options: ReadOptions) -> "pa.Array | s
     column = table.columns[name]
     if column.null_count == len(column):
         return "empty"
-    if _IDENTIFIER_WORDS & {*words(name)[:1], *words(name)[-1:]} and _mostly_distinct(column):
-        return "identifier"
+    if _IDENTIFIER_WORDS & {*words(name)[:1], *words(name)[-1:]}:
+        distinct, count = _distinct(column, options)
+        if 2 * len(distinct) > max(count, 4):
+            return "identifier"
     if is_text(column) and not _is_mostly_numbers(column, options):
         return _text_column(table, name, options)
     values, stray = table.numbers(name, options.missing)
+    present = values[~np.isnan(values)]
+    if is_text(column) and stray.sum() > len(present):
+        return _text_column(table, name, options)
     if stray.any():
         return _mixed_column(table, name, stray, options)
-    present = values[~np.isnan(values)]
     if not len(present):
         return "empty"
     if len(present) < len(values) and present.min() == present.max():
         # A mark or a blank. Imputing would fill the blanks with the mark.
         return _dictionary(Coded(("", tidy(str(present[0]))), np.isfinite(values).astype(np.int32)))
     return "identifier" if _is_serial(table, name, present) else pa.array(values)
+
+
+def _distinct(column: Column, options: ReadOptions) -> tuple[pa.Array, int]:
+    """The different values that are not missing, and how many cells hold them."""
+    values, counts = pc.value_counts(column).flatten()
+    present = values.is_valid()
+    if is_text(values):
+        blanks = pa.array([*cells.MISSING, *map(str.lower, options.missing)], values.type)
+        is_blank = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(values)), blanks)
+        present = pc.and_not(present, is_blank)
+    return values.filter(present), pc.sum(counts.filter(present)).as_py() or 0
 
 
 def _is_mostly_numbers(column: Column, options: ReadOptions) -> bool:
@@ -83,10 +99,6 @@ def _is_mostly_numbers(column: Column, options: ReadOptions) -> bool:
         return 2 * sum(bool(cells.readings(text)) for text in texts) >= len(texts)
 
 
-def _mostly_distinct(column: Column) -> bool:
-    return 2 * pc.count_distinct(column).as_py() > max(len(column) - column.null_count, 4)
-
-
 def _is_serial(table: Table, name: str, values: np.ndarray) -> bool:
     """Whether whole numbers count the rows or name them, rather than measure something."""
     top = values[:_SAMPLE]
@@ -99,7 +111,8 @@ def _is_serial(table: Table, name: str, values: np.ndarray) -> bool:
     counts_rows = distinct == len(values) and np.ptp(values) < 1.05 * len(values)
     is_named_so = bool(_SERIAL_WORDS & set(words(name)[-1:])) or name.startswith("Unnamed: ")
     is_nameless = name == "column 0" and (table.has_header or np.median(values) >= 100_000)
-    return (counts_rows and is_first) or is_named_so or is_nameless
+    # With just the label beside it, a count from 1 up is all there is to learn from.
+    return (counts_rows and is_first and len(table.columns) > 2) or is_named_so or is_nameless
 
 
 def _mixed_column(
@@ -108,11 +121,11 @@ def _mixed_column(
     """Numbers and text: either codes such as 1, 2 and 3+, or numbers with some bad cells."""
     column = table.columns[name]
     texts = pc.count_distinct(column.filter(pa.array(stray))).as_py()
-    few_values = pc.count_distinct(column).as_py() <= min(_FEW_VALUES, len(column) // 2)
-    if few_values:
+    distinct, count = _distinct(column, options)
+    if len(distinct) <= min(_FEW_VALUES, count // 2):
         are_codes = stray.sum() >= 3 * texts
     else:
-        are_codes = texts > 3 and stray.sum() > 0.1 * (len(column) - column.null_count)
+        are_codes = texts > 3 and stray.sum() > 0.1 * count
     if not are_codes or not is_text(column):
         raise table.stray_error(
             name,
@@ -131,14 +144,15 @@ def _mixed_column(
 
 
 def _text_column(table: Table, name: str, options: ReadOptions) -> "pa.Array | str":
-    present = table.columns[name].drop_null()
-    texts = present.unique()
+    texts, count = _distinct(table.columns[name], options)
+    if not count:
+        return "empty"
     sample = [text.strip() for text in texts[:_SAMPLE].to_pylist()]
     if len(texts) > _FEW_VALUES and 2 * sum(bool(_DATE.fullmatch(t)) for t in sample) > len(sample):
         return "dates"
-    all_differ = len(texts) == len(present) >= 5
+    all_differ = len(texts) == count >= 5
     is_prose = np.mean([text.count(" ") for text in sample]) >= 8
-    if all_differ or (len(texts) > _FEW_VALUES and (2 * len(texts) > len(present) or is_prose)):
+    if all_differ or (len(texts) > _FEW_VALUES and (2 * len(texts) > count or is_prose)):
         return "identifier or free text"
     if len(texts) > MAX_CATEGORIES:
         return f"more different values than the limit of {MAX_CATEGORIES:,} categories"
@@ -153,6 +167,10 @@ def _forced_categories(table: Table, name: str, options: ReadOptions) -> pa.Arra
             f"{MAX_CATEGORIES:,} categories. Group them, or leave the column out."
         )
     return _dictionary(table.categories(name, options.missing))
+
+
+def _forced_numbers(table: Table, name: str, options: ReadOptions) -> pa.Array:
+    return pa.array(table.only_numbers(name, options.missing))
 
 
 def _dictionary(coded: Coded) -> pa.Array:

@@ -124,9 +124,16 @@ class _Profile:
 
     def is_names(self, row: Row, below: Sequence[Row]) -> bool:
         numbers, texts = self.numbers_and_texts(row)
-        if texts > numbers:
-            return True
         below = [other for other in below if len(other) == self.width]
+        # A code such as 5more stands among the numbers of other rows too.
+        if texts > numbers and not any(
+            sum(other[column] == row[column] for other in below) > 2
+            for column in self.numeric
+            if column < len(row)
+            and not cells.is_blank(row[column])
+            and not cells.readings(row[column])
+        ):
+            return True
         # Whether the row's cell occurs again, for each column in which values repeat.
         recurs = []
         for column in self.sample if len(row) == self.width else ():

@@ -101,6 +101,13 @@ class Table:
         stray = np.abs(values) > _LARGEST
         return (np.where(stray, np.nan, values) if stray.any() else values), stray
 
+    def only_numbers(self, name: str, missing: Sequence[str]) -> np.ndarray:
+        values, stray = self.numbers(name, missing)
+        if stray.any():
+            remedy = "Correct it, empty the cell, or declare it missing with --missing TEXT."
+            raise self.stray_error(name, stray, remedy)
+        return values
+
     def stray_error(self, name: str, stray: np.ndarray, remedy: str) -> CatfastError:
         first, count = int(stray.argmax()), int(stray.sum())
         others = f" ({count:,} such cells in all)" if count > 1 else ""
