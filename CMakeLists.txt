@@ -45,6 +45,12 @@ if(CUDA_ARCHS)
   set(CMAKE_CUDA_ARCHITECTURES ${CUDA_ARCHS})
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  # NVIDIA's PyPI packages keep the runtime in lib/, and their nvcc looks for it in lib64/.
+  cmake_path(GET NVCC PARENT_PATH nvcc_folder)
+  if(EXISTS "${nvcc_folder}/../lib/libcudart_static.a")
+    string(APPEND CMAKE_CUDA_FLAGS_INIT " \"-L${nvcc_folder}/../lib\"")
+    link_directories("${nvcc_folder}/../lib")
+  endif()
   enable_language(CUDA)
 
   add_kernels(cuda cuda/*.cu)

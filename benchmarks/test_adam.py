@@ -2,6 +2,8 @@
 
 import importlib.util
 import itertools
+import os
+from unittest import mock
 
 import pytest
 import torch
@@ -60,7 +62,9 @@ def peers(device):
         "torch fused": lambda params: torch.optim.Adam(params, fused=True),
     }
     if device == "cpu" and importlib.util.find_spec("deepspeed"):
-        from deepspeed.ops.adam import DeepSpeedCPUAdam
+        # The import sets a variable that would make each of torch's steps look for a GPU.
+        with mock.patch.dict(os.environ):
+            from deepspeed.ops.adam import DeepSpeedCPUAdam
 
         forms["DeepSpeedCPUAdam"] = lambda params: DeepSpeedCPUAdam(params, adamw_mode=False)
     return forms

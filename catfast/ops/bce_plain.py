@@ -49,17 +49,18 @@ def bce_plain(
     if pos_weight is not None:
         weighted_yes = weighted_yes * pos_weight.to(wide)
 
-    infinite = logit.isinf()
-
-    def side(share: Tensor, signed_logit: Tensor) -> Tensor:
-        # An infinite logit on the right side costs 0, not 0 * inf.
-        return share * logsigmoid(signed_logit.masked_fill(infinite & (share == 0), 0))
-
-    losses = -(side(weighted_yes, logit) + side(no, -logit))
+    # As in the kernels, by the side that the logit is on. The identity holds for either choice of
+    # side, so every derivative is right, at zero too, where that of abs() is not.
+    side = torch.ones_like(logit).copysign(logit.detach())
+    positive = side.clamp(min=0)
+    distance, far = logit * side, positive * no + (1 - positive) * weighted_yes
+    # An infinite logit on the right side costs 0, not 0 * inf.
+    limits = torch.finfo(wide)
+    reach = torch.where(far == 0, distance.clamp(max=limits.max), distance)
+    losses = far * reach - (weighted_yes + no) * logsigmoid(distance)
     if gamma:
         # Both clamps also cut off a gradient of 0 * inf. Sigmoid's own derivative is inexact in
         # one tail, and logsigmoid's is not.
-        limits = torch.finfo(wide)
         finite = logit.clamp(limits.min / 2, limits.max / 2)
         miss = yes * logsigmoid(-finite).exp() + no * logsigmoid(finite).exp()
         losses = losses * miss.clamp(min=limits.tiny) ** gamma

@@ -2,6 +2,7 @@
 #include "jobs/adam.h"
 #include "cpu/pieces.h"
 #include "cpu/subnormals.h"
+#include "cpu/tile.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -14,25 +15,47 @@ constexpr int64_t kBlocksPerThread = 256;
 // denominator by about 1e-19, which shows only beside an eps below this.
 constexpr double kSmallestEpsForFlushing = 1e-16;
 
-template <class Stored, bool kAmsgrad, class T = Wide<Stored>>
-__attribute__((noinline)) void update(const AdamTensor& tensor, const AdamStep<T> step,
-                                      int64_t begin, int64_t end) {
-  auto* params = static_cast<Stored*>(tensor.param);
-  const auto* grads = static_cast<const Stored*>(tensor.grad);
-  T *firsts = static_cast<T*>(tensor.first), *seconds = static_cast<T*>(tensor.second);
-  T* peaks = static_cast<T*>(tensor.peak);
-  int16_t* residuals = tensor.residual;
+// `params` and `grads` start at the tensor's element `begin`.
+template <class T, bool kAmsgrad>
+__attribute__((noinline)) void update_wide(const AdamTensor& tensor, const AdamStep<T> step,
+                                           int64_t begin, int64_t count, T* params,
+                                           const T* grads) {
+  T *firsts = static_cast<T*>(tensor.first) + begin,
+    *seconds = static_cast<T*>(tensor.second) + begin;
+  T* peaks = kAmsgrad ? static_cast<T*>(tensor.peak) + begin : nullptr;
 #pragma GCC ivdep
-  for (int64_t i = begin; i < end; ++i) {
-    Stored param = params[i];
-    T first = firsts[i], second = seconds[i], peak = kAmsgrad ? peaks[i] : 0;
-    int16_t residual = Residual<Stored>::kUsed ? residuals[i] : 0;
-    adam_update<Stored, kAmsgrad>(step, param, residual, grads[i], first, second, peak);
+  for (int64_t i = 0; i < count; ++i) {
+    T param = params[i], first = firsts[i], second = seconds[i], peak = kAmsgrad ? peaks[i] : 0;
+    step.template update<kAmsgrad>(param, grads[i], first, second, peak);
     params[i] = param;
     firsts[i] = first;
     seconds[i] = second;
     if constexpr (kAmsgrad) peaks[i] = peak;
-    if constexpr (Residual<Stored>::kUsed) residuals[i] = residual;
+  }
+}
+
+template <class Stored, class T = Wide<Stored>>
+void update(const AdamTensor& tensor, const AdamStep<T>& step, int64_t begin, int64_t end) {
+  const auto loop = tensor.peak ? update_wide<T, true> : update_wide<T, false>;
+  auto* params = static_cast<Stored*>(tensor.param);
+  const auto* grads = static_cast<const Stored*>(tensor.grad);
+  if constexpr (!Residual<Stored>::kUsed) {
+    loop(tensor, step, begin, end - begin, params + begin, grads + begin);
+  } else {
+    // Short runs, so that the processor overlaps one's arithmetic with the next one's loads.
+    constexpr int kRun = 256;
+    alignas(64) float exact[kRun], wide[kRun];
+    for (int64_t first = begin; first < end; first += kRun) {
+      const int count = at_most<int64_t>(end - first, kRun);
+      int16_t* residuals = tensor.residual + first;
+      convert_run(exact, params + first, count);
+      convert_run(wide, grads + first, count);
+      for (int i = 0; i < count; ++i) exact[i] = Residual<Stored>::join(exact[i], residuals[i]);
+      loop(tensor, step, first, count, exact, wide);
+      convert_run(params + first, exact, count);
+      convert_run(wide, params + first, count);
+      for (int i = 0; i < count; ++i) residuals[i] = Residual<Stored>::of(exact[i], wide[i]);
+    }
   }
 }
 
@@ -73,7 +96,7 @@ void adam(const AdamJob& job, Context&) {
       with_floating(tensor.dtype, [&](auto zero) {
         using Stored = decltype(zero);
         const auto& step = static_cast<StepCache<Wide<Stored>>&>(caches).get(job, tensor);
-        (tensor.peak ? update<Stored, true> : update<Stored, false>)(tensor, step, first, stop);
+        update<Stored>(tensor, step, first, stop);
       });
     });
   });

@@ -44,7 +44,12 @@ __device__ __forceinline__ void update(const AdamTensor& tensor, const AdamStep<
   if constexpr (Residual<Stored>::kUsed) residual = residual.load(tensor.residual, at);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    adam_update<Stored, true>(step, param[i], residual[i], grad[i], first[i], second[i], peak[i]);
+    T exact = widen(param[i]);
+    if constexpr (Residual<Stored>::kUsed) exact = Residual<Stored>::join(exact, residual[i]);
+    step.template update<true>(exact, widen(grad[i]), first[i], second[i], peak[i]);
+    param[i] = convert<Stored>(exact);
+    if constexpr (Residual<Stored>::kUsed)
+      residual[i] = Residual<Stored>::of(exact, widen(param[i]));
   }
   param.store(tensor.param, at);
   first.store(tensor.first, at);

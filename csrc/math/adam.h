@@ -68,33 +68,17 @@ struct Residual {
     return binade - ((kMantissaBits + 16) << 23);
   }
 
-  static CATFAST_INLINE float join(Stored param, int16_t residual) {
-    const float rounded = widen(param);
+  static CATFAST_INLINE float join(float rounded, int16_t residual) {
     return rounded + float(residual) * bit_cast<float>(unit_bits(rounded));
   }
 
-  static CATFAST_INLINE void split(float exact, Stored& param, int16_t& residual) {
-    param = convert<Stored>(exact);
-    const float rounded = widen(param);
+  static CATFAST_INLINE int16_t of(float exact, float rounded) {
     const float units = (exact - rounded) * bit_cast<float>((254 << 23) - unit_bits(rounded));
-    // Short of half the spacing, so that joining and splitting again gives the same parameter.
+    // Short of half the spacing, so that joining and rounding again gives the same parameter.
     const float bounded = units > -32764 ? at_most(units, 32764.0f) : -32764;
     constexpr float kRounder = 0x1.8p23f;
-    residual = int16_t(bit_cast<int32_t>(bounded + kRounder));
+    return int16_t(bit_cast<int32_t>(bounded + kRounder));
   }
 };
-
-// The update of one element as it is stored.
-template <class Stored, bool kAmsgrad, class T = Wide<Stored>>
-CATFAST_INLINE void adam_update(const AdamStep<T>& step, Stored& param, int16_t& residual,
-                                Stored grad, T& first, T& second, T& peak) {
-  if constexpr (Residual<Stored>::kUsed) {
-    float exact = Residual<Stored>::join(param, residual);
-    step.template update<kAmsgrad>(exact, widen(grad), first, second, peak);
-    Residual<Stored>::split(exact, param, residual);
-  } else {
-    step.template update<kAmsgrad>(param, grad, first, second, peak);
-  }
-}
 
 }  // namespace catfast

@@ -61,7 +61,8 @@ def test_matches_torch_in_float64(device, dtype, reduction):
         assert found.dtype == dtype
         assert_near(found, wanted)
         grads = [torch.autograd.grad(y.sum(), x)[0] for y, x in ((found, input), (wanted, wide))]
-        assert_near(*grads)
+        # Each is a difference of terms of about this size, which the reference rounds too.
+        assert_near(*grads, floor=1 / input.numel() if reduction == "mean" else 1)
 
 
 @pytest.mark.parametrize("seed", range(4))
