@@ -51,11 +51,16 @@ def unfused(model):
     return network.to(model.linear.weight.device)
 
 
-def tuned_step(network, pixels, labels, bfloat16):
+def normalised(images):
+    return (images - 127.5).div_(64).permute(0, 3, 1, 2)
+
+
+def tuned_step(network, images, labels, bfloat16):
     optimizer = torch.optim.AdamW(network.parameters(), LR, fused=True)
 
     def step():
         optimizer.zero_grad()
+        pixels = normalised(images)
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bfloat16):
             loss = binary_cross_entropy_with_logits(network(pixels), labels)
         loss.backward()
@@ -74,13 +79,12 @@ def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch
     monkeypatch.setattr(steps, "has_bfloat16", lambda device: bfloat16)
     images, labels = batch(count, side, channels, device)
     ours = new_step(cnn_recipe, images)
-    pixels = ((images - ours.model.pixel_mean) / ours.model.pixel_deviation).permute(0, 3, 1, 2)
     plain = unfused(ours.model).to(memory_format=torch.contiguous_format)
     candidates = {
         "catfast": functools.partial(ours, (images, labels), LR),
-        "channels-last, fused AdamW": tuned_step(unfused(ours.model), pixels, labels, bfloat16),
+        "channels-last, fused AdamW": tuned_step(unfused(ours.model), images, labels, bfloat16),
         "textbook loop, float32": functools.partial(
-            textbook.stepper(plain), pixels.contiguous(), labels
+            textbook.stepper(plain), normalised(images).contiguous(), labels
         ),
     }
     for _ in range(2):  # the second loss depends on the first update
@@ -104,14 +108,25 @@ def test_default_step(compare, device, kind, count):
         "catfast": step,
         "textbook model and loop": functools.partial(theirs, textbook.as_tensors(images), labels),
     }
-    if draws:
-        candidates["catfast's augmentation alone"] = lambda: ours.augmenter.apply(images, *draws)
     losses = []
     for _ in range(10):
         step()
         losses.append(ours.take_loss_sum())
     assert losses[-1] < losses[0]
     compare(f"default {kind} step, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
+
+
+@pytest.mark.parametrize(("count", "side"), [(32, 64), (64, 32)])
+def test_augmentation_share(compare, count, side):
+    images, labels = batch(count, side, 3, "cpu")
+    step, generator = new_step(cnn_recipe, images, augment=True), torch.Generator()
+    draws = step.augmenter.draw(count, generator)
+    assert step.augmenter.apply(images, draws).shape == images.shape
+    candidates = {
+        "augmentation": functools.partial(step.augmenter.apply, images, draws),
+        "the whole step": functools.partial(step, (images, labels, draws), LR),
+    }
+    compare(f"augmentation, {count} x {side} x {side} x 3", candidates, rounds=9)
 
 
 @pytest.mark.long

@@ -1,9 +1,10 @@
 """The demo data: pictures of cats and of other things, drawn from a seed.
 
-Both classes share their colours, backgrounds and placement, so only shape tells them apart.
+Cats tend to warm colours, which is a hint that a linear model can use. Only shape settles it.
 """
 
 import colorsys
+import functools
 import math
 from collections.abc import Callable, Sequence
 from random import Random
@@ -69,31 +70,33 @@ class _Pen:
 def _picture(random: Random, is_cat: bool) -> np.ndarray:
     # A figure must stand out from what is behind it: dark on light, or light on dark.
     behind, in_front = random.sample([(0.1, 0.45), (0.6, 1.0)], 2)
-    canvas = Image.new("RGB", (_CANVAS, _CANVAS), _colour(random, behind))
+    colour = functools.partial(_colour, random, 0.7 if is_cat else 0.1)
+    canvas = Image.new("RGB", (_CANVAS, _CANVAS), colour(behind))
     draw = ImageDraw.Draw(canvas)
     centre = complex(_CANVAS / 2, _CANVAS / 2)
     frame = _Pen(draw, centre, _CANVAS / 2, random.choice((-1, 1)))
     horizon = [(x, random.uniform(0, 0.8)) for x in (-1, 1)]
-    frame.shape(_colour(random, behind), *horizon, (1, 1), (-1, 1))
+    frame.shape(colour(behind), *horizon, (1, 1), (-1, 1))
     for _ in range(random.randint(2, 6)):
         x, y = random.uniform(-1, 1), random.uniform(-1, 1)
         corners = [(x + random.gauss(0, 0.25), y + random.gauss(0, 0.25)) for _ in range(4)]
-        frame.shape(_colour(random, behind), *corners)
+        frame.shape(colour(behind), *corners)
 
     x, y = random.uniform(-0.25, 0.25), random.uniform(-0.2, 0.2)
     pen = frame.moved(x, y, random.uniform(0.5, 0.85), random.uniform(-0.5, 0.5))
-    colour = _colour(random, in_front)
+    body = colour(in_front)
     if is_cat:
-        _animal(pen, random, colour, _cat_ears)
+        _animal(pen, random, body, _cat_ears)
     elif random.random() < 0.7:
-        _animal(pen, random, colour, random.choice((_bear_ears, _dog_ears, _rabbit_ears)))
+        _animal(pen, random, body, random.choice((_bear_ears, _dog_ears, _rabbit_ears)))
     else:
-        random.choice((_fish, _house, _tree))(pen, colour, _colour(random, in_front))
+        random.choice((_fish, _house, _tree))(pen, body, colour(in_front))
     return np.asarray(canvas.reduce(_OVERSAMPLING))
 
 
-def _colour(random: Random, brightness: tuple[float, float]) -> Colour:
-    hue, saturation = random.random(), random.uniform(0, 0.7)
+def _colour(random: Random, warm_chance: float, brightness: tuple[float, float]) -> Colour:
+    hue = random.uniform(0.02, 0.13) if random.random() < warm_chance else random.random()
+    saturation = random.uniform(0, 0.7)
     red, green, blue = colorsys.hsv_to_rgb(hue, saturation, random.uniform(*brightness))
     return int(255 * red), int(255 * green), int(255 * blue)
 

@@ -19,7 +19,7 @@ class GlobalMax(nn.Module):
     """The largest value of each channel, wherever in the picture it is."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.amax((2, 3))
+        return torch.max_pool2d(input, input.shape[2:]).flatten(1)
 
 
 class ConvNet(Model):

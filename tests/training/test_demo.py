@@ -21,5 +21,5 @@ def test_the_seed_decides_the_pictures():
 def test_the_cnn_clearly_beats_logistic_regression():
     data = draw_demo()
     training, test = Examples(*data[:2]), Examples(*data[2:])
-    cnn = accuracy(train("cnn", training, epochs=20), test)
-    assert cnn > accuracy(train("lr", training), test) + 0.2
+    logistic = accuracy(train("lr", training), test)
+    assert 0.6 < logistic < accuracy(train("cnn", training, epochs=25), test) - 0.1
