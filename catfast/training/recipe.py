@@ -60,7 +60,7 @@ def check_choices(kind: Kind, shape: tuple[int, ...], settings: Settings) -> Non
 
 def backbone_side(shape: tuple[int, ...]) -> int:
     """Pretrained networks learnt on pictures of 224 pixels, and do badly far below that."""
-    return min(224, max(128, *shape[:2]) // 32 * 32)
+    return min(224, max(160, *shape[:2]) // 32 * 32)
 
 
 def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
@@ -104,7 +104,7 @@ def head_recipe(features: int, count: int, settings: Settings) -> Recipe:
     architecture = Architecture("lr", (features,))
     optimizer = settings.optimizer or "lbfgs"
     recipe = _logistic_recipe(architecture, count, settings, optimizer, 1 / features)
-    return replace(recipe, balanced=True, annealed=True, l2=features / 3)
+    return replace(recipe, balanced=True, annealed=True, l2=features / 30)
 
 
 def table_recipe(shape: tuple[int, ...], count: int, settings: Settings) -> Recipe:
