@@ -28,7 +28,7 @@ Point = tuple[float, float]
 
 
 def draw_demo(
-    train_count: int = 600, test_count: int = 400, seed: int = 0
+    train_count: int = 350, test_count: int = 400, seed: int = 0
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Training pictures and labels, then test pictures and labels. Every other one is a cat."""
     random = Random(seed)

@@ -70,9 +70,11 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
     widths = tuple(narrowest * 2 ** min(block, 3) for block in range(max(4, pooled_blocks)))
 
     batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
-    # Few pictures need many passes, but far fewer without augmentation, when they repeat exactly.
-    passes = (800 if settings.augment else 250) / count ** (1 / 3)
-    epochs = settings.epochs or math.ceil(passes)
+    # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
+    small_pictures = count * max(1, shape[0] * shape[1] / 32**2)
+    passes = min(150, max(12, 8000 / math.sqrt(small_pictures)))
+    # Pictures that repeat exactly are learnt by heart sooner.
+    epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
     # Erasing pays only once the network has had time to learn pictures by heart.
     augmentation = replace(_AUGMENTATION, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
     return Recipe(

@@ -7,9 +7,9 @@ from tests.training.examples import accuracy, train
 
 def test_the_demo_is_balanced_and_has_no_picture_twice():
     train_images, train_labels, test_images, test_labels = draw_demo()
-    assert (train_images.dtype, train_images.shape) == (torch.uint8, (600, 64, 64, 3))
-    assert (len(test_images), train_labels.sum(), test_labels.sum()) == (400, 300, 200)
-    assert len({image.numpy().tobytes() for image in (*train_images, *test_images)}) == 1000
+    assert (train_images.dtype, train_images.shape) == (torch.uint8, (350, 64, 64, 3))
+    assert (len(test_images), train_labels.sum(), test_labels.sum()) == (400, 175, 200)
+    assert len({image.numpy().tobytes() for image in (*train_images, *test_images)}) == 750
 
 
 def test_the_seed_decides_the_pictures():
@@ -22,4 +22,4 @@ def test_the_cnn_clearly_beats_logistic_regression():
     data = draw_demo()
     training, test = Examples(*data[:2]), Examples(*data[2:])
     logistic = accuracy(train("lr", training), test)
-    assert 0.6 < logistic < accuracy(train("cnn", training, epochs=25), test) - 0.1
+    assert 0.6 < logistic < accuracy(train("cnn", training, epochs=30), test) - 0.1

@@ -15,10 +15,10 @@ def left_or_right(seed=0):
 
 
 def test_more_pictures_get_more_steps_fewer_epochs_and_less_decay():
-    counts = (200, 3000, 50_000)
+    counts = (200, 5000, 50_000)
     few, some, many = (cnn_recipe((32, 32, 3), n, Settings(), mirror=True) for n in counts)
     assert few.epochs > some.epochs > many.epochs
-    assert few.epochs * 200 < some.epochs * 3000 < many.epochs * 50_000
+    assert few.epochs * 200 < some.epochs * 5000 < many.epochs * 50_000
     assert few.weight_decay > some.weight_decay > many.weight_decay
 
 
