@@ -48,7 +48,7 @@ if(CUDA_ARCHS)
   # NVIDIA's PyPI packages keep the runtime in lib/, and their nvcc looks for it in lib64/.
   cmake_path(GET NVCC PARENT_PATH nvcc_folder)
   if(EXISTS "${nvcc_folder}/../lib/libcudart_static.a")
-    string(APPEND CMAKE_CUDA_FLAGS_INIT " \"-L${nvcc_folder}/../lib\"")
+    string(APPEND CMAKE_CUDA_FLAGS " $ENV{CUDAFLAGS} -L${nvcc_folder}/../lib")
     link_directories("${nvcc_folder}/../lib")
   endif()
   enable_language(CUDA)
