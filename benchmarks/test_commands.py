@@ -78,7 +78,7 @@ def test_one_photo(compare, tmp_path):
     compare("predict one 12-megapixel photo", candidates, rounds=3, warm_up=False)
 
 
-@pytest.mark.parametrize("command", ["train", "predict"])
+@pytest.mark.parametrize("command", [pytest.param("train", marks=pytest.mark.long), "predict"])
 @pytest.mark.parametrize(
     ("rows", "numbers"),
     [
@@ -100,4 +100,5 @@ def test_table(compare, tmp_path, rows, numbers, command):
         theirs = python("-c", PREDICT_WITH_SCIKIT_LEARN, table, pickled)
         assert ours().count(b"\n") == theirs().count(b"\n") == rows + 1
     work = f"{command} on a CSV file of {rows:,} x {numbers + 5:,}"
-    compare(work, {"catfast": ours, "pandas + scikit-learn": theirs}, rounds=3, warm_up=False)
+    candidates = {"catfast": ours, "pandas + scikit-learn": theirs}
+    compare(work, candidates, rounds=3 if rows * numbers < 10**6 else 2, warm_up=False)

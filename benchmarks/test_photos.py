@@ -50,9 +50,9 @@ def image_folder(root, decoder, side):
     [
         (16, (4032, 3024), ".jpg"),
         (600, (500, 375), ".jpg"),
-        (100, (500, 375), ".png"),
+        pytest.param(100, (500, 375), ".png", marks=pytest.mark.long),
         (4000, (32, 32), ".png"),
-        pytest.param(40_000, (32, 32), ".jpg", marks=pytest.mark.long),
+        pytest.param(20_000, (32, 32), ".jpg", marks=pytest.mark.long),
     ],
     ids=str,
 )

@@ -13,7 +13,7 @@ _WHOLE_WITH_COMMA = re.compile(r"([+-]?\d+),00?")
 
 def clean(text: str) -> str:
     """Without outer spaces, and with one form of each accent, digit and kind of space."""
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
 
 
 def tidy(text: str) -> str:

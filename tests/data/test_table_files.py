@@ -156,6 +156,7 @@ def test_other_encodings(tmp_path, assert_as_clean, encoding):
         (as_csv(with_cell(1, "age", "inf")), "'age'.* data row 1 has 'inf'"),
         (as_csv(changed("income", lambda t: f"{float(t):,.0f}")), "decimal mark or a thousands"),
         (as_csv(changed("income", lambda t: german(t)[:-3]), delimiter=";"), "decimal mark or a"),
+        ("balance\tbought\n1.787\tno\n987\tyes\n", "'1.787' the mark could be"),
         (as_csv([[*row, row[-1]] for row in ROWS]), "several columns 'bought'"),
         (as_csv(row[:-1] for row in ROWS), "no column 'bought'.*'region'"),
         (as_csv(changed("bought", lambda _: "")), "'bought' is empty"),

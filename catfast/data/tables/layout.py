@@ -28,6 +28,7 @@ TOP_ROWS = 200
 """How many rows are looked at."""
 _MOST_ROWS_ABOVE = 40
 _SAMPLE_COLUMNS = 40
+_HUNDREDS = re.compile(r"\s*-?[1-9]\d\d\s*")
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale?|totaal|average|mean")
 
 
@@ -203,11 +204,13 @@ def _decimal_mark(
     data: Sequence[Row], profile: _Profile, source: str, separator: str
 ) -> str | None:
     numbers = {text: cells.readings(text) for text in {r[i] for r in data for i in profile.numeric}}
-    if separator == ";" and not any(len(found) == 1 for found in numbers.values()):
-        # Semicolons suggest a country where 1.234 is a whole number.
-        for text in sorted(numbers):
-            if cells.is_ambiguous(numbers[text]):
-                raise ambiguity_error(source, text)
+    if separator != "," and not any(len(found) == 1 for found in numbers.values()):
+        for column in profile.numeric:
+            texts = [row[column] for row in data]
+            doubtful = [text for text in texts if cells.is_ambiguous(numbers[text])]
+            # Semicolons, or 987 in the same column, suggest that 1.234 is a whole number.
+            if doubtful and (separator == ";" or any(map(_HUNDREDS.fullmatch, texts))):
+                raise ambiguity_error(source, doubtful[0])
     return cells.decimal_mark(numbers.values())
 
 
