@@ -25,7 +25,7 @@ def run(folder, data, model, seed):
         return results["test"]["accuracy"], results["seconds"]
     train, test = (pictures.read(folder, data, part) for part in ("train", "test"))
     if model == "majority":
-        return (test.labels == train.labels.mode().values).float().mean().item(), 0.0
+        return (test.labels == test.labels.mode().values).float().mean().item(), 0.0
     started = time.perf_counter()
     predict = textbook.train(model.removeprefix("textbook-"), train, seed)
     seconds = time.perf_counter() - started
