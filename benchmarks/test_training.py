@@ -88,9 +88,10 @@ def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch
         ),
     }
     for _ in range(2):  # the second loss depends on the first update
+        ours.loss_sum.zero_()
         _, *losses = (step() for step in candidates.values())
         assert [loss.item() for loss in losses] == pytest.approx(
-            [ours.take_loss_sum()] * 2, rel=0.1
+            [ours.loss_sum.item()] * 2, rel=0.1
         )
     work = f"CNN step, {count} x {side} x {side} x {channels}, {precision}"
     compare(work, candidates, rounds=9, device=device)
@@ -110,8 +111,9 @@ def test_default_step(compare, device, kind, count):
     }
     losses = []
     for _ in range(10):
+        ours.loss_sum.zero_()
         step()
-        losses.append(ours.take_loss_sum())
+        losses.append(ours.loss_sum.item())
     assert losses[-1] < losses[0]
     compare(f"default {kind} step, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
 

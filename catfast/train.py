@@ -1,5 +1,6 @@
 """python -m catfast.train"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +41,9 @@ def train(
         Option(metavar="DIR", help="Where to write the results. [default: a new folder in runs/]"),
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a run that was stopped; keep its options.")
+    ] = False,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Examples a step.")] = None,
     lr: Annotated[float | None, Option(metavar="X", help="The peak learning rate.")] = None,
@@ -94,9 +98,15 @@ def train(
     arguments: dict[str, Any] = dict(locals())
     from catfast.commands.progress import TerminalObserver
     from catfast.reporting.summary import run_scores, scores_title, verdicts
+    from catfast.training.observer import SilentObserver
     from catfast.training.run import NEW_FOLDER, fit
 
     arguments["out"] = out or NEW_FOLDER
+    # torchrun sets these. Only its first process speaks.
+    arguments["distributed"] = "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if arguments["distributed"] and os.environ["RANK"] != "0":
+        fit(**arguments, observer=SilentObserver())
+        return
     observer = TerminalObserver()
     try:
         run = fit(**arguments, observer=observer)

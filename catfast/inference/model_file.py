@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,48 +12,63 @@ import safetensors.numpy
 
 from catfast.errors import CatfastError
 
-FORMAT_VERSION = 1
+
+@dataclass(frozen=True)
+class Format:
+    """Checkpoints use the same container under another name."""
+
+    name: str
+    version: int
+    noun: str
+    if_damaged: str
 
 
-def encode(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
+MODEL = Format("catfast", 1, "model", "Copy it again, or train the model again.")
+
+
+def encode(
+    description: dict[str, Any], tensors: dict[str, np.ndarray], format: Format = MODEL
+) -> bytes:
     text = json.dumps(description, allow_nan=False)
     metadata = {
-        "format": "catfast",
-        "format_version": str(FORMAT_VERSION),
+        "format": format.name,
+        "format_version": str(format.version),
         "description": text,
         "sha256": _checksum(text, tensors),
     }
     return _with_sorted_header(safetensors.numpy.save(tensors, metadata))
 
 
-def decode(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def decode(path: Path, format: Format = MODEL) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         content = path.read_bytes()
         tensors = safetensors.numpy.load(content)
     except OSError as error:
         raise CatfastError(
-            f"Cannot read the model {path}: {error.strerror}. Give a .safetensors file that "
-            "training wrote."
+            f"Cannot read the {format.noun} {path}: {error.strerror}. Give a .safetensors file "
+            "that training wrote."
         ) from None
     except (safetensors.SafetensorError, KeyError) as error:  # KeyError: a type NumPy lacks.
-        raise damaged(path, f"or is not a model file ({error})") from None
+        raise damaged(path, f"or is not a {format.noun} file ({error})", format) from None
     metadata = _header(content).get("__metadata__") or {}
     version = metadata.get("format_version", "")
-    if metadata.get("format") != "catfast" or not re.fullmatch("[1-9][0-9]*", version):
-        raise CatfastError(f"{path} is not a catfast model. Give a file that training wrote.")
-    if int(version) > FORMAT_VERSION:
+    if metadata.get("format") != format.name or not re.fullmatch("[1-9][0-9]*", version):
+        raise CatfastError(
+            f"{path} is not a catfast {format.noun}. Give a file that training wrote."
+        )
+    if int(version) > format.version:
         raise CatfastError(
             f"{path} has format version {version}, which is newer than this catfast reads "
-            f"({FORMAT_VERSION}). Upgrade catfast."
+            f"({format.version}). Upgrade catfast."
         )
     text = metadata.get("description", "")
     if metadata.get("sha256") != _checksum(text, tensors):
-        raise damaged(path, "(its checksum is wrong)")
+        raise damaged(path, "(its checksum is wrong)", format)
     return json.loads(text), tensors
 
 
-def damaged(path: Path, detail: str) -> CatfastError:
-    return CatfastError(f"{path} is damaged {detail}. Copy it again, or train the model again.")
+def damaged(path: Path, detail: str, format: Format = MODEL) -> CatfastError:
+    return CatfastError(f"{path} is damaged {detail}. {format.if_damaged}")
 
 
 def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from catfast.data.augment import Augmenter
+from catfast.training import ranks
 from catfast.training.hardware import place
 from catfast.training.recipe import Recipe
 from catfast.training.records import Examples
@@ -32,8 +33,13 @@ class Batches:
         classes = [everyone[train.labels == label] for label in (0, 1)]
         self.groups = classes if recipe.balanced else [everyone]
 
-    def epoch(self, number: int) -> Iterator[tuple[Tensor, ...]]:
-        """Inputs, labels and, with augmentation, its draws; all on the training device."""
+    def after(self, done: int) -> Iterator[tuple[Tensor, ...]]:
+        """The batches of all epochs, but for the first `done`."""
+        for past in range(done // self.steps, self.recipe.epochs):
+            yield from self.epoch(past + 1, skipped=max(0, done - past * self.steps))
+
+    def epoch(self, number: int, skipped: int = 0) -> Iterator[tuple[Tensor, ...]]:
+        """This rank's inputs, labels and, with augmentation, its draws; on the training device."""
         seed = (self.recipe.seed + number * _EPOCH_STRIDE) % 2**32
         generator = torch.Generator().manual_seed(seed)
         places = self.steps * self.recipe.batch_size
@@ -45,7 +51,11 @@ class Batches:
         columns = [order.to(self.inputs.device), self.labels[order.to(self.device)]]
         if self.augmenter:
             columns.append(self.augmenter.draw(places, generator).to(self.device))
-        for rows, *rest in zip(*(c.split(self.recipe.batch_size) for c in columns), strict=True):
+        size = self.recipe.batch_size
+        own = [
+            column.unflatten(0, (-1, size))[skipped:, ranks.own_share(size)] for column in columns
+        ]
+        for rows, *rest in zip(*own, strict=True):
             yield self.inputs.index_select(0, rows).to(self.device), *rest
 
 

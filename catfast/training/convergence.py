@@ -20,13 +20,13 @@ def converge(
     train: Examples,
     recipe: Recipe,
     device: torch.device,
-    report: Callable[[Progress], None],
-) -> None:
-    """Fit the model, reporting before and after."""
+    report: Callable[[Progress], Progress],
+) -> tuple[Progress, ...]:
+    """Fit the model, reporting before and after, and return the history."""
     from catfast.optim.lbfgs import fit_logistic
 
     assert isinstance(model, Logistic)
-    report(Progress(0, recipe.epochs, 0, math.log(2), None))
+    before = report(Progress(0, recipe.epochs, 0, math.log(2), None))
     inputs = place(train.inputs, device).flatten(1)
     labels = train.labels.to(inputs.device, torch.float32)
     positives = labels.mean()
@@ -53,4 +53,4 @@ def converge(
     model.linear.bias.fill_(fit.bias)
     loss = fit.objective - recipe.l2 * fit.weight.square().sum().item() / (2 * len(labels))
     steps = max(1, fit.iterations)
-    report(Progress(steps, steps, steps, loss, None))
+    return before, report(Progress(steps, steps, steps, loss, None))

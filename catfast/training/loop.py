@@ -1,7 +1,6 @@
 """From examples and settings to a trained model."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +11,9 @@ from catfast.models import Kind, build, predict_logits
 from catfast.models.base import Model
 from catfast.models.pretrained import Pretrained, load_pretrained
 from catfast.nn.functional import binary_cross_entropy_with_logits
+from catfast.training import ranks
 from catfast.training import recipe as recipes
+from catfast.training.checkpoints import Checkpoints
 from catfast.training.convergence import converge
 from catfast.training.descent import descend
 from catfast.training.hardware import training_on
@@ -34,9 +35,11 @@ def train_model(
     device: torch.device | str = "cpu",
     on_progress: Callable[[Progress], None] | None = None,
     on_start: Callable[[Model], None] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Trained:
     """Train a new model. The validation data, which may be empty, is only reported on."""
-    started = time.perf_counter()
+    checkpoints = checkpoints or Checkpoints()
+    earlier = checkpoints.begin(kind)
     device = torch.device(device)
     shape = tuple(train.inputs.shape[1:])
     recipes.check_choices(kind, shape, settings)
@@ -50,13 +53,17 @@ def train_model(
             architecture, model = load_pretrained(source, shape, recipes.backbone_side(shape))
             settings = replace(settings, backbone=source)
             recipe = recipes.head_recipe(model.head.input_shape[0], len(train.labels), settings)
+            recipe = earlier.recipe if earlier else recipe
+        elif earlier:
+            recipe, architecture = earlier.recipe, earlier.recipe.architecture
+            model = build(architecture)
         else:
             model, recipe = _new_model(kind, train, settings)
             architecture = recipe.architecture
         if on_start:
             on_start(model)
         fit = _fit_head if isinstance(model, Pretrained) else fit_model
-        history = fit(model.to(device), train, validation, recipe, device, on_progress)
+        history = fit(model.to(device), train, validation, recipe, device, on_progress, checkpoints)
         model.cpu().eval()
 
     is_stochastic = recipe.optimizer != "lbfgs"
@@ -68,7 +75,7 @@ def train_model(
         optimizer=recipe.optimizer,
         augment=recipe.augmentation is not None or architecture.mirror,
     )
-    return Trained(model, architecture, history, time.perf_counter() - started, resolved)
+    return Trained(model, architecture, history, checkpoints.seconds, resolved)
 
 
 def fit_model(
@@ -78,19 +85,20 @@ def fit_model(
     recipe: Recipe,
     device: torch.device,
     on_progress: Callable[[Progress], None] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> tuple[Progress, ...]:
     """Train a model that is already on the device by this recipe, and return the history."""
-    history = []
 
-    def report(progress: Progress) -> None:
+    def report(progress: Progress) -> Progress:
         loss = _validation_loss(model, validation, recipe.balanced)
-        history.append(replace(progress, validation_loss=loss))
+        progress = replace(progress, validation_loss=loss)
         if on_progress:
-            on_progress(history[-1])
+            on_progress(progress)
+        return progress
 
-    minimise = converge if recipe.optimizer == "lbfgs" else descend
-    minimise(model, train, recipe, device, report)
-    return tuple(history)
+    if recipe.optimizer == "lbfgs":
+        return converge(model, train, recipe, device, report)
+    return descend(model, train, recipe, device, report, checkpoints or Checkpoints())
 
 
 def _new_model(kind: Kind, train: Examples, settings: Settings) -> tuple[Model, Recipe]:
@@ -122,26 +130,31 @@ def _fit_head(
     recipe: Recipe,
     device: torch.device,
     on_progress: Callable[[Progress], None] | None,
+    checkpoints: Checkpoints,
 ) -> tuple[Progress, ...]:
     """Compute the backbone's features once, and fit the head on them as on a table."""
     assert isinstance(model, Pretrained)
-    features = predict_logits(model.backbone, train.inputs)
+    features = _outputs(model.backbone, train.inputs)
     centre = features.mean(0)
     spread = features.sub_(centre).std().item() or 1.0
     train = Examples(features.div_(spread), train.labels)
     if len(validation.labels):
-        held_out = predict_logits(model.backbone, validation.inputs)
+        held_out = _outputs(model.backbone, validation.inputs)
         validation = Examples((held_out - centre) / spread, validation.labels)
-    history = fit_model(model.head, train, validation, recipe, device, on_progress)
+    history = fit_model(model.head, train, validation, recipe, device, on_progress, checkpoints)
     model.head.absorb_scaling(centre, spread)
     return history
+
+
+def _outputs(module: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.cat(ranks.in_shares(lambda share: predict_logits(module, share), inputs))
 
 
 def _validation_loss(model: Model, validation: Examples, balanced: bool) -> float | None:
     if not len(validation.labels):
         return None
     labels = validation.labels.float()
-    logits = predict_logits(model, validation.inputs)
+    logits = _outputs(model, validation.inputs)
     losses = binary_cross_entropy_with_logits(logits, labels, reduction="none")
     groups = [losses[labels == label] for label in labels.unique()] if balanced else [losses]
     return torch.stack([group.mean() for group in groups]).mean().item()

@@ -24,3 +24,8 @@ class Observer:
 
     def model_finished(self) -> None:
         pass
+
+
+class SilentObserver(Observer):
+    def notice(self, message: str) -> None:
+        pass

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from catfast.errors import CatfastError
 from catfast.files import write_atomically
 from catfast.models import KINDS
+from catfast.training.checkpoints import FILE_NAME as CHECKPOINT
 
 RUN_FILES = (*(f"{kind}.safetensors" for kind in KINDS), "report.html", "metrics.json")
 
@@ -29,8 +30,15 @@ def new_folder(parent: Path) -> Path:
 
 
 @contextmanager
-def claim(folder: Path | None, overwrite: bool) -> Iterator[Path]:
-    """Hold a folder for one run, having made sure that it can be written. None makes a new one."""
+def claim(folder: Path | None, overwrite: bool, resume: bool = False) -> Iterator[Path]:
+    """Hold a folder for one run, having made sure that it can be written.
+
+    None makes a new one or, to resume, takes the latest under runs/ that holds a checkpoint.
+    """
+    if folder is None and resume:
+        unfinished = Path("runs").glob(f"*/{CHECKPOINT}")
+        latest = max(unfinished, key=lambda path: path.stat().st_mtime, default=None)
+        folder = latest and latest.parent
     with _explaining(folder or Path("runs")):
         existed = folder is not None and folder.exists()
         folder = folder or new_folder(Path("runs"))
@@ -39,11 +47,20 @@ def claim(folder: Path | None, overwrite: bool) -> Iterator[Path]:
         lock.acquire()
     try:
         earlier = [name for name in RUN_FILES if (folder / name).exists()]
-        if earlier and not overwrite:
+        unfinished_run = (folder / CHECKPOINT).exists()
+        if unfinished_run and not (overwrite or resume):
+            raise CatfastError(
+                f"{folder} holds an unfinished run. Add --resume to go on with it, or --overwrite "
+                "to start again."
+            )
+        resumable = resume and (unfinished_run or "metrics.json" in earlier)
+        if earlier and not (overwrite or resumable):
             raise CatfastError(
                 f"{folder} holds an earlier run ({', '.join(earlier)}). Choose another --out, or "
                 "add --overwrite."
             )
+        for torn in folder.glob(".*.part"):  # What a killed run was writing.
+            torn.unlink()
         # The lock itself is empty, so it says nothing about a full disk.
         write_atomically({folder / ".probe": bytes(4096)})
         yield folder

@@ -3,16 +3,15 @@
 import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from os import PathLike
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
-from catfast.classifier import Classifier
+from catfast.classifier import Classifier, load
 from catfast.data.dataset import Dataset, prepare
 from catfast.data.folders import USUAL_SIDE
 from catfast.data.options import ReadOptions
@@ -25,11 +24,13 @@ from catfast.models import Kind
 from catfast.ops.info import kernels_in_use
 from catfast.reporting.metrics import sigmoid, threshold_for
 from catfast.reporting.results import Outcome, data_facts, model_results, scored_part
-from catfast.training import output
+from catfast.training import output, ranks
+from catfast.training.checkpoints import Checkpoints
 from catfast.training.choices import check_goal, check_kinds, check_shares
 from catfast.training.loop import Examples, train_model
 from catfast.training.observer import Observer
 from catfast.training.recipe import check_choices
+from catfast.training.resuming import Earlier, find_earlier, identity
 from catfast.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -85,13 +86,16 @@ def fit(
     validation_size: float | None = None,
     out: Any = None,
     overwrite: bool = False,
+    resume: bool = False,
+    distributed: bool = False,
     observer: Observer | None = None,
     **reading: Any,
 ) -> Run:
     """Train and compare models. The arguments are the train command's options.
 
     `data` and `test_data` may also be a DataFrame or a tuple of inputs and labels. `reading` takes
-    the table options of `ReadOptions`. Files are written only if `out` names a folder.
+    the table options of `ReadOptions`. Files are written only if `out` names a folder. With
+    `distributed`, all the processes that torchrun started call this together.
     """
     observer = observer or Observer()
     notices: list[str] = []
@@ -111,7 +115,18 @@ def fit(
     options = ReadOptions(label=label, image_size=size, notify=notify, **reading)
     chosen = choose_device(str(device), notify)
 
-    with _output(out, overwrite) as folder:
+    if resume and out is None:
+        raise CatfastError("To resume, name the run's folder with `out`.")
+
+    with ExitStack() as stack:
+        if distributed:
+            chosen = stack.enter_context(ranks.joined(chosen))
+        folder = None
+        if out is not None:
+            place = None if out is NEW_FOLDER else Path(out).expanduser()
+            folder = ranks.by_first(
+                lambda: stack.enter_context(output.claim(place, overwrite, resume))
+            )
         positive = None if positive is None else str(positive)
         dataset = prepare(data, test_data, options, positive=positive, shares=shares, seed=seed)
         shape = dataset.preprocessing.shape
@@ -125,40 +140,73 @@ def fit(
                 f"--{goal[0]} needs validation data of both classes, and {dataset.name} has too "
                 "little. Add examples, or leave the option out."
             )
+        features = _features(dataset, dataset.preprocessing, options)
+        choices = {"model": kinds, **asdict(settings), "precision": precision, "recall": recall}
+        run = identity(
+            choices | {"device": chosen.type, "ranks": ranks.count()}, features, dataset.targets
+        )
         metrics: dict[str, Any] = {
             "device": str(chosen),
             "kernels": kernels_in_use(chosen),
             "seed": seed,
             "data": data_facts(dataset),
+            "run": run,
         }
+        earlier = Earlier()
+        if resume and folder:
+            earlier = ranks.by_first(lambda: find_earlier(folder, run, overwrite))
+            observer.notice(earlier.summary(folder))
         observer.run_started(metrics)
+        if earlier.metrics and folder:
+            saved = {
+                str(kind): folder / f"{kind}.safetensors" for kind in kinds if ranks.is_first()
+            }
+            return Run({kind: load(path) for kind, path in saved.items()}, earlier.metrics, folder)
+
+        checkpoints = Checkpoints(folder if ranks.is_first() else None, run, earlier.snapshots)
+        if folder:
+            stack.enter_context(checkpoints.signals.handled())
+        stack.enter_context(checkpoints.guarding(observer.notice))
         trained = {
-            kind: _train(kind, dataset, settings, chosen, goal, options, observer)
+            kind: _train(
+                kind, dataset, features, settings, chosen, goal, options, observer, checkpoints
+            )
             # A backbone that cannot be loaded should not come to light after a long training.
             for kind in sorted(kinds, key=lambda kind: kind != "pretrained")
         }
         outcomes = {str(kind): trained[kind] for kind in kinds}
         metrics |= model_results(dataset, outcomes) | {"notices": notices}
         if folder:
-            output.write_run(folder, _files(dataset, outcomes, metrics))
+            # A kill between two of the files must leave a run to resume.
+            ranks.by_first(checkpoints.write)
+            ranks.by_first(lambda: output.write_run(folder, _files(dataset, outcomes, metrics)))
     return Run({name: outcome.classifier for name, outcome in outcomes.items()}, metrics, folder)
+
+
+def _features(
+    dataset: Dataset, preprocessing: "Preprocessing", options: ReadOptions
+) -> dict[str, np.ndarray]:
+    """All parts at once, so that a fault in the test data shows before training."""
+    return {
+        part: preprocessing.transform(cast(Any, raw.inputs), options.notify)
+        for part, raw in dataset.parts.items()
+    }
 
 
 def _train(
     kind: Kind,
     dataset: Dataset,
+    features: dict[str, np.ndarray],
     settings: Settings,
     device: torch.device,
     goal: tuple[str, float] | None,
     options: ReadOptions,
     observer: Observer,
+    checkpoints: Checkpoints,
 ) -> Outcome:
     preprocessing = _preprocessing_for(kind, dataset, options)
-    # All parts are prepared now, so that a fault in the test data shows before training.
-    features = {
-        part: preprocessing.transform(cast(Any, raw.inputs), options.notify)
-        for part, raw in dataset.parts.items()
-    }
+    if preprocessing is not dataset.preprocessing:
+        features = _features(dataset, preprocessing, options)
     examples = {
         part: Examples(as_tensor(features[part]), as_tensor(targets))
         for part, targets in dataset.targets.items()
@@ -173,13 +221,18 @@ def _train(
             device,
             on_progress=observer.progress,
             on_start=lambda module: observer.model_started(kind, module),
+            checkpoints=checkpoints,
         )
         observer.model_finished()
     network = NetworkScorer(trained.architecture.to_dict(), trained.module.to(device))
     is_table = not isinstance(preprocessing, ImagePreprocessing)
     scorer = LinearScorer(network.architecture, network.weights) if is_table else network
     scored = {"validation", scored_part(dataset)}
-    logits = {part: scorer.logits(features[part]) for part in features if part in scored}
+    logits = {
+        part: np.concatenate(ranks.in_shares(scorer.logits, features[part]))
+        for part in features
+        if part in scored
+    }
     trained.module.cpu()
     if not all(np.isfinite(values).all() for values in logits.values()):
         raise CatfastError(f"The {kind} model's answers are not finite. Try a smaller --lr.")
@@ -225,9 +278,3 @@ def _files(
         "report.html": render_report(dataset, outcomes, metrics).encode(errors="replace"),
         "metrics.json": json.dumps(metrics, indent=2).encode() + b"\n",
     }
-
-
-def _output(out: str | PathLike[str] | None, overwrite: bool) -> Any:
-    if out is None:
-        return nullcontext()
-    return output.claim(None if out is NEW_FOLDER else Path(out).expanduser(), overwrite)

@@ -1,11 +1,17 @@
 """One training step: augment, forward, backward, update."""
 
+from collections import defaultdict
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from catfast.data.augment import Augmenter
+from catfast.errors import CatfastError
 from catfast.models.base import Model
 from catfast.optim import AdamW
+from catfast.training import ranks
 from catfast.training.graph import Replayed
 from catfast.training.hardware import can_replay, has_bfloat16
 from catfast.training.recipe import Recipe
@@ -15,7 +21,7 @@ from catfast.training.sgd import SGD
 class Step:
     """Trains a model on one batch a call, and never waits for the device.
 
-    The model and the optimizer hold all the state that outlives an epoch.
+    `tensors()` and `loss_sum` are all the state that outlives a step.
     """
 
     def __init__(self, model: Model, recipe: Recipe, device: torch.device) -> None:
@@ -31,8 +37,18 @@ class Step:
             enabled=recipe.architecture.kind == "cnn" and has_bfloat16(device),
             cache_enabled=False,  # cached casts must not outlive a graph's capture
         )
-        self._loss_sum = torch.zeros((), device=device)
-        self._replayed = Replayed() if can_replay(device) else None
+        self.loss_sum = torch.zeros((), device=device)
+        self._replayed = Replayed() if can_replay(device) and ranks.count() == 1 else None
+        self._batch_size = recipe.batch_size
+        self._forward: torch.nn.Module = model
+        if ranks.count() > 1:
+            fewest = ranks.count() * (2 if recipe.architecture.kind == "cnn" else 1)
+            if recipe.batch_size < fewest:
+                raise CatfastError(
+                    f"A batch of {recipe.batch_size} is too small to share among {ranks.count()} "
+                    f"ranks. Use a --batch-size of {fewest} or more, or fewer ranks."
+                )
+            self._forward = DistributedDataParallel(model, broadcast_buffers=False)
 
     def __call__(self, batch: tuple[Tensor, ...], lr: float) -> None:
         self.lr.fill_(lr)
@@ -41,11 +57,35 @@ class Step:
         else:
             self._compute(*batch)
 
-    def take_loss_sum(self) -> float:
-        """The sum of the steps' losses since the last call. This does wait for the device."""
-        total = self._loss_sum.item()
-        self._loss_sum.zero_()
-        return total
+    def _state(self) -> dict[str, Tensor]:
+        state = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        if isinstance(self.optimizer, AdamW):
+            for name, parameter in self.model.named_parameters():
+                for key, tensor in self.optimizer.state.get(parameter, {}).items():
+                    state[f"{key}/{name}"] = tensor
+        return state
+
+    def is_finite(self) -> bool:
+        return bool(torch.cat([t.flatten() for t in self._state().values()]).isfinite().all())
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Copies of the model's and the optimizer's state."""
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self._state().items()}
+
+    def restore(self, tensors: dict[str, np.ndarray], loss_sum: float) -> None:
+        by_role: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for path, array in tensors.items():
+            role, name = path.split("/")
+            by_role[role][name] = torch.tensor(array)
+        self.model.load_state_dict(by_role.pop("model"))
+        for name, parameter in self.model.named_parameters():
+            for key, saved in by_role.items():
+                assert isinstance(self.optimizer, AdamW)
+                value = (
+                    saved[name] if key == "step" else torch.empty_like(parameter).copy_(saved[name])
+                )
+                self.optimizer.state[parameter][key] = value
+        self.loss_sum.fill_(loss_sum)
 
     def _compute(self, inputs: Tensor, labels: Tensor, draws: Tensor | None = None) -> None:
         for parameter in self.parameters:
@@ -53,10 +93,13 @@ class Step:
         if self.augmenter and draws is not None:
             inputs = self.augmenter.apply(inputs, draws)
         with self.autocast:
-            loss = self.model(inputs, labels)
+            loss = self._forward(inputs, labels)
+        if ranks.count() > 1:
+            # The ranks' gradients are averaged, and their shares of the batch may be unequal.
+            loss = loss * (len(labels) * ranks.count() / self._batch_size)
         loss.backward()
         self.optimizer.step()
-        self._loss_sum += loss.detach()
+        self.loss_sum += loss.detach()
 
     def _optimizer(self, recipe: Recipe) -> AdamW | SGD:
         if recipe.optimizer == "sgd":

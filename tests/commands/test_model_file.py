@@ -11,13 +11,13 @@ import torch
 
 import catfast
 from catfast.errors import CatfastError
-from catfast.inference.model_file import FORMAT_VERSION, decode, encode
+from catfast.inference.model_file import MODEL, decode, encode
 from catfast.inference.network import NetworkScorer
 
 STORED = Path(__file__).parent / "models"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, MODEL.version + 1))
 @pytest.mark.parametrize("name", ["table", "lr", "cnn"])
 def test_models_of_every_format_version_give_the_answers_that_they_always_gave(version, name):
     recorded = json.loads((STORED / f"version{version}/answers.json").read_text())[name]

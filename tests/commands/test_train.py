@@ -97,7 +97,9 @@ def test_a_full_disk_leaves_the_earlier_run_whole(command, photos, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", fsync)
     assert "No space left" in command(*arguments, "--seed", 1, status=1).err
-    assert contents("out") == before
+    after = contents("out")
+    assert after.pop("checkpoint.safetensors")  # The new run is not lost either.
+    assert after == before
 
 
 def test_an_unusable_folder_is_found_before_training(command, photos):

@@ -105,7 +105,9 @@ def test_every_size_and_offset_is_updated_exactly(device, dtype):
         window = size - 1, slice(size % 5, size % 5 + size)
         params.append(rows[window])
         inside[window] = True
-    Twins(params, lr=0.5).check(1)
+    twins = Twins(params, lr=0.5)
+    twins.step(lambda param: 1 + torch.rand_like(param))
+    twins.check(0)
     assert torch.equal(rows != before, inside)
 
 

@@ -1,0 +1,93 @@
+"""torchrun with two ranks on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import catfast
+from catfast.training import checkpoints
+from tests.training.test_resume import pictures
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "data.npz"
+    # The seven test pictures, like the batches of seven, do not divide evenly.
+    np.savez(path, x=pictures()[0][:37], y=pictures()[1][:37])
+    return path
+
+
+def torchrun(data, out, *options):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    train = ["--data", data, "--out", out, "--device", "cpu", "--batch-size", 7, "--epochs", 40]
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *launcher,
+            "-m",
+            "catfast.train",
+            *map(str, train),
+            *options,
+        ],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    return out, err
+
+
+@pytest.fixture(scope="module")
+def two_ranks(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    out, _ = finish(torchrun(data, folder))
+    assert out.count("Device:") == 1
+    return folder
+
+
+def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
+    alone = catfast.fit(data, "lr", device="cpu", batch_size=7, epochs=40, out=tmp_path)
+    found, wanted = (load_file(folder / "lr.safetensors") for folder in (two_ranks, tmp_path))
+    for name in wanted:
+        np.testing.assert_allclose(found[name], wanted[name], rtol=1e-4, atol=1e-5)
+    metrics = json.loads((two_ranks / "metrics.json").read_text())
+    assert metrics["run"]["options"]["ranks"] == 2
+    for key in ("accuracy", "loss"):
+        assert metrics["models"]["lr"]["test"][key] == pytest.approx(
+            alone.metrics["models"]["lr"]["test"][key], rel=1e-3
+        )
+    assert (
+        metrics["models"]["lr"]["test"]["confusion_matrix"]
+        == alone.metrics["models"]["lr"]["test"]["confusion_matrix"]
+    )
+
+
+def test_a_terminated_run_resumes_bit_for_bit(data, two_ranks, tmp_path):
+    process = torchrun(data, tmp_path)
+    for line in process.stderr:
+        if "cnn: epoch" in line:
+            break
+    process.send_signal(signal.SIGTERM)
+    process.communicate()
+    assert 0 < checkpoints.decode(tmp_path / checkpoints.FILE_NAME)[1]["cnn"].steps < 160
+    _, err = finish(torchrun(data, tmp_path, "--resume"))
+    assert err.count("Resuming the run") == 1
+    for name in ("lr.safetensors", "cnn.safetensors"):
+        assert (tmp_path / name).read_bytes() == (two_ranks / name).read_bytes()
