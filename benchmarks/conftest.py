@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import time
 from pathlib import Path
 
 import pytest
@@ -32,9 +33,10 @@ def compare(benchmark, request):
 
     `moved_bytes`, the least that the work must read and write, adds peak memory and the share of
     the device's bandwidth. With `warm_up=False` each turn is a single call, and none comes before.
+    `rest` is a pause before each turn, for libraries whose idle threads spin for a while.
     """
 
-    def run(work, candidates, *, rounds=15, device="cpu", moved_bytes=None, warm_up=True):
+    def run(work, candidates, *, rounds=15, device="cpu", moved_bytes=None, warm_up=True, rest=0.0):
         calls = {
             name: measure.calls_per_turn(call, device) if warm_up else 1
             for name, call in candidates.items()
@@ -44,6 +46,7 @@ def compare(benchmark, request):
 
         def take_turn(*names):
             for name in names:
+                time.sleep(rest)
                 samples[name].append(
                     measure.seconds_per_call(candidates[name], calls[name], device)
                 )

@@ -10,12 +10,11 @@ from catfast.estimators import LogisticRegression
 # A fit counts once its objective is within this of the minimum.
 GAP = 1e-6
 
-# liblinear, sag and saga take over ten times as long as these on the large inputs, and so does
-# newton-cholesky at 2,000 columns.
+# On the large inputs lbfgs is scikit-learn's fastest solver by far, and --long adds the next ones.
 CASES = {
-    "5,000 x 57": (5000, 57, ["lbfgs", "newton-cg", "newton-cholesky", "liblinear"]),
-    "1,000,000 x 100": (1_000_000, 100, ["lbfgs", "newton-cg", "newton-cholesky"]),
-    "50,000 x 2,000": (50_000, 2000, ["lbfgs", "newton-cg"]),
+    "5,000 x 57": (5000, 57, ["lbfgs", "newton-cg", "newton-cholesky", "liblinear"], []),
+    "1,000,000 x 100": (1_000_000, 100, ["lbfgs"], ["newton-cg", "newton-cholesky"]),
+    "50,000 x 2,000": (50_000, 2000, ["lbfgs"], ["newton-cg"]),
 }
 
 
@@ -28,12 +27,12 @@ def objective(model, inputs, labels):
 
 
 # Independent columns of one scale are the easiest problem there is, and the peers' best case.
-@pytest.mark.parametrize(
-    "columns", ["independent", pytest.param("correlated", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("columns", ["independent", "correlated"])
 @pytest.mark.parametrize("case", CASES)
-def test_fit(compare, case, columns):
-    rows, width, solvers = CASES[case]
+def test_fit(compare, request, case, columns):
+    rows, width, solvers, slow_solvers = CASES[case]
+    if request.config.getoption("long"):
+        solvers = solvers + slow_solvers
     torch.manual_seed(0)
     values = torch.randn(rows, width)
     if columns == "correlated":
@@ -64,6 +63,7 @@ def test_fit(compare, case, columns):
     compare(
         f"estimator fit, {case}, {columns} columns",
         candidates,
-        rounds=15 if small else 3,
+        rounds=7 if small else 3,
         warm_up=small,
+        rest=0.15,
     )

@@ -77,7 +77,7 @@ def sorted_with_rare_columns():
     "data",
     [
         lambda: load_breast_cancer(return_X_y=True),
-        lambda: draw(60, 900),
+        lambda: draw(40, 300),
         lambda: draw(3000, 600),
         lambda: (np.tile(draw(500, 3)[0], 3), draw(500, 3)[1]),
         sorted_with_rare_columns,

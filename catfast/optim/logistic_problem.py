@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,8 @@ from catfast.ops.linear_bce import PARAMETERS, linear_bce_pass
 class Problem:
     """The mean loss plus `penalty` / 2 times the squared weights.
 
-    A point is a float64 vector on the CPU: the weights, then the bias.
+    A point is a float64 array, whose small operations cost less than a tensor's: the weights, then
+    the bias.
     """
 
     inputs: Tensor
@@ -28,17 +30,22 @@ class Problem:
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.inputs.dtype == torch.float64 else torch.float32
 
-    def evaluate(self, point: Tensor) -> tuple[float, Tensor]:
+    def layer(self, point: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The point as a linear layer's weight and bias."""
+        weight, bias = torch.from_numpy(point[None, :-1]), torch.from_numpy(point[-1:])
+        return weight.to(self.inputs.device, self.dtype), bias.to(self.inputs.device, self.dtype)
+
+    def evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective and its gradient, from one pass over the inputs."""
-        rounded = point.to(self.inputs.device, self.dtype)
         loss, weight_grad, bias_grad, _ = linear_bce_pass(
-            *(self.inputs, rounded[None, :-1], rounded[-1:], self.target, self.sample_weight),
+            *(self.inputs, *self.layer(point), self.target, self.sample_weight),
             *(None, SUM, (), self.input_scale, PARAMETERS, True),
         )
-        weights = point[:-1]
-        grad = torch.cat((weight_grad[0], bias_grad)).to(point).div_(self.total_weight)
-        grad[:-1].add_(weights, alpha=self.penalty)
-        return loss.item() / self.total_weight + self.penalty / 2 * (weights @ weights).item(), grad
+        weights, grad = point[:-1], np.empty_like(point)
+        grad[:-1], grad[-1] = weight_grad.cpu().numpy()[0], bias_grad.item()
+        grad /= self.total_weight
+        grad[:-1] += self.penalty * weights
+        return loss.item() / self.total_weight + self.penalty / 2 * float(weights @ weights), grad
 
     def sample(self, rows: int) -> "Problem":
         """The same objective on at most so many rows, always the same ones."""

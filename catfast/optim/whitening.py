@@ -6,10 +6,15 @@ sketched from a sample of rows; a poor sketch slows a fit but does not change it
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from catfast.optim.logistic_problem import Problem
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy().astype(np.float64)
 
 
 class _AllCorrelations:
@@ -17,11 +22,13 @@ class _AllCorrelations:
 
     def __init__(self, spread: Tensor) -> None:
         factor, failed = torch.linalg.cholesky_ex((spread.T @ spread).fill_diagonal_(1))
-        self._factor = (torch.eye(len(factor)) if failed else factor).to("cpu", torch.float64)
+        identity = torch.eye(len(factor), device=factor.device)
+        self._inverse = _array(
+            identity if failed else torch.linalg.solve_triangular(factor, identity, upper=False)
+        )
 
-    def undo(self, vector: Tensor, transposed: bool) -> Tensor:
-        factor = self._factor.T if transposed else self._factor
-        return torch.linalg.solve_triangular(factor, vector[:, None], upper=transposed)[:, 0]
+    def undo(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
+        return vector @ self._inverse if transposed else self._inverse @ vector
 
 
 class _LeadingCorrelations:
@@ -30,26 +37,27 @@ class _LeadingCorrelations:
     def __init__(self, spread: Tensor, noise: float) -> None:
         rows, columns = spread.shape
         generator = torch.Generator().manual_seed(0)
-        basis = torch.randn(columns, min(48, rows, columns), generator=generator).to(spread)
+        basis = torch.randn(columns, min(32, rows, columns), generator=generator).to(spread)
         for _ in range(2):
             basis = torch.linalg.qr(spread.T @ (spread @ basis)).Q
         projected = spread @ basis
         strengths, rotation = torch.linalg.eigh(projected.T @ projected)
         # Sampling alone spreads the eigenvalues of uncorrelated columns up to this edge.
         real = strengths > 1.2 * (1 + noise * math.sqrt(columns)) ** 2
-        self._directions = (basis @ rotation[:, real]).to("cpu", torch.float64)
+        self._directions = _array(basis @ rotation[:, real])
         rest = max(1 - strengths[real].sum().item() / columns, 0.01)
         self._gain = 1 / math.sqrt(rest)
-        self._gains = strengths[real].to(self._directions).rsqrt()
+        self._gains = _array(strengths[real].rsqrt())
 
-    def undo(self, vector: Tensor, transposed: bool) -> Tensor:
+    def undo(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
         along = vector @ self._directions
         return vector * self._gain + self._directions @ (along * (self._gains - self._gain))
 
 
-def _row_shares(problem: Problem, inputs: Tensor, point: Tensor) -> Tensor:
+def _row_shares(problem: Problem, inputs: Tensor, point: np.ndarray) -> Tensor:
     """What each row contributes to the curvature at `point`."""
-    logits = inputs @ point[:-1] * problem.input_scale + point[-1]
+    weights, bias = problem.layer(point)
+    logits = inputs @ weights[0] * problem.input_scale + bias
     shares = torch.sigmoid(logits) * torch.sigmoid(-logits)
     weight = torch.ones_like(shares) if problem.sample_weight is None else problem.sample_weight
     weight = weight.to(shares) / problem.total_weight
@@ -60,16 +68,14 @@ def _row_shares(problem: Problem, inputs: Tensor, point: Tensor) -> Tensor:
 class Whitening:
     """With `full` it undoes all correlations, at a cost that grows with the columns squared."""
 
-    def __init__(self, problem: Problem, point: Tensor, full: bool) -> None:
+    def __init__(self, problem: Problem, point: np.ndarray, full: bool) -> None:
         inputs = problem.inputs.to(problem.dtype)
-        shares = _row_shares(problem, inputs, point.to(inputs))
+        shares = _row_shares(problem, inputs, point)
         total = shares.sum().item()
         centre = shares @ inputs / total if problem.fit_bias else torch.zeros_like(inputs[0])
         spread = (inputs - centre).mul_(shares.sqrt()[:, None] * problem.input_scale)
-        variances = (
-            torch.stack([part.square().sum(0) for part in spread.split(512)]).sum(0).to(point)
-        )
-        self._centre = centre.to(point) * problem.input_scale
+        variances = np.sum([_array(part.square().sum(0)) for part in spread.split(1024)], axis=0)
+        self._centre = _array(centre) * problem.input_scale
         # A column that is constant here may vary in a few rows outside the sample.
         variances[variances <= total * (1e-6 * self._centre) ** 2] = total * 1e-3
 
@@ -77,24 +83,24 @@ class Whitening:
         if not full:
             # Over many columns, noise adds up to a worse problem than standardised data was to
             # begin with. What may be noise is left alone.
-            self._centre[self._centre.abs() < 5 * noise * (variances / total).sqrt()] = 0
-            typical = variances.median()
-            variances[(variances / typical).log().abs() < 7 * noise] = typical
-        self._scales = (1.001 * variances + problem.penalty).sqrt()
-        spread = spread.div_(self._scales.to(spread)).float()
+            self._centre[abs(self._centre) < 5 * noise * np.sqrt(variances / total)] = 0
+            typical = np.median(variances)
+            variances[abs(np.log(variances / typical)) < 7 * noise] = typical
+        self._scales = np.sqrt(1.001 * variances + problem.penalty)
+        spread = spread.div_(torch.from_numpy(self._scales).to(spread)).float()
         self._correlations = (
             _AllCorrelations(spread) if full else _LeadingCorrelations(spread, noise)
         )
         self._bias_factor = 1 / math.sqrt(total) if problem.fit_bias else 0.0
 
-    def move(self, step: Tensor) -> Tensor:
+    def move(self, step: np.ndarray) -> np.ndarray:
         """The change of point that a step in these coordinates makes."""
         weights = self._correlations.undo(step[:-1], transposed=True) / self._scales
-        return torch.cat((weights, step[-1:] * self._bias_factor - self._centre @ weights))
+        return np.append(weights, step[-1] * self._bias_factor - self._centre @ weights)
 
-    def gradient(self, grad: Tensor) -> Tensor:
+    def gradient(self, grad: np.ndarray) -> np.ndarray:
         """A gradient by the point, as a gradient in these coordinates."""
         weights = (grad[:-1] - self._centre * grad[-1]) / self._scales
-        return torch.cat(
-            (self._correlations.undo(weights, transposed=False), grad[-1:] * self._bias_factor)
+        return np.append(
+            self._correlations.undo(weights, transposed=False), grad[-1] * self._bias_factor
         )
