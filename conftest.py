@@ -8,7 +8,7 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks")
     parser.addoption("--long", action="store_true", help="add the benchmarks that take minutes")
-    parser.addoption("--huge", action="store_true", help="add the tests that need over 20 GB")
+    parser.addoption("--huge", action="store_true", help="add the tests that need 18 GB")
 
 
 def pytest_runtest_setup(item):

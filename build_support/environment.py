@@ -14,7 +14,7 @@ from pathlib import Path
 Version = tuple[int, int]
 
 OLDEST_TORCH = (2, 10)
-OLDEST_CUDA = (12, 1)  # the first with large kernel arguments
+OLDEST_CUDA = (12, 0)
 # Code for X.0 also runs on X.6 and X.9, so one entry serves a whole generation.
 DEFAULT_ARCHS = ("75", "80", "90", "100", "120")
 ARCH_NAMES = {
@@ -162,8 +162,8 @@ def cuda_plan() -> dict[str, str]:
         return {"NVCC": nvcc, "CUDA_ARCHS": ";".join(archs), "WHY_NO_CUDA": ""}
     if driver and driver.cuda < (13, 0):
         reason = (
-            "there was no nvcc for this driver's CUDA {}.{}; install a CUDA 12 toolkit (12.1 or "
-            "later), or driver 580 or later, and reinstall".format(*driver.cuda)
+            "there was no nvcc for this driver's CUDA {}.{}; install a CUDA 12 toolkit, "
+            "or driver 580 or later, and reinstall".format(*driver.cuda)
         )
     else:
         reason = "there was no nvcc; reinstall where the GPU is, or with CATFAST_CUDA=1"

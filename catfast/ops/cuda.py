@@ -12,7 +12,6 @@ from catfast.ops.native import native
 
 Version = tuple[int, int]
 
-_OLDEST_DRIVER = (12, 1)  # the first with large kernel arguments
 _registering = threading.Lock()
 
 
@@ -51,7 +50,7 @@ def mismatch(
             "this machine, or hide that GPU with CUDA_VISIBLE_DEVICES"
         )
     # Machine code runs on any driver of its major version; PTX needs one as new as the toolkit.
-    needed = max((toolkit[0], 0), _OLDEST_DRIVER) if has_code else toolkit
+    needed = (toolkit[0], 0) if has_code else toolkit
     if driver < needed:
         return (
             f"the driver runs CUDA {dotted(driver)} but this build of catfast needs "

@@ -209,7 +209,7 @@ class Adam(LeanOptimizer, torch.optim.Adam):
             _increment_version(sharded or call[0])
 
 
-class AdamW(Adam):
+class AdamW(Adam, torch.optim.AdamW):
     """`torch.optim.AdamW` on fused kernels; see `Adam`."""
 
     def __init__(

@@ -89,7 +89,7 @@ void run(const AdamJob& job, Dtype dtype, Context& context) {
   const int64_t count = listed.size();
   if (count == 0) return;
   auto* prepared = context.scratch<Prepared<T>>(count);
-  in_batches<16, 172>(listed.data(), count, [&](const auto& batch, int64_t first) {
+  in_batches(listed.data(), count, [&](const auto& batch, int64_t first) {
     const auto kernel = prepare_kernel<T, std::decay_t<decltype(batch)>>;
     launch(kernel, {batch.count, 1}, context, batch, job.control, prepared + first);
   });

@@ -9,27 +9,33 @@ namespace catfast::CATFAST_TARGET {
 constexpr int64_t kChunk = 4096;
 
 // A list travels in the launch's own arguments. That needs no copy from host memory, which a CUDA
-// graph could not replay safely. Arguments hold up to 32,764 bytes since CUDA 12.1; short lists
-// use a small capacity, since the whole array is sent.
-template <class Item, int kCapacity>
+// graph could not replay safely.
+template <class Item, int kBytes>
 struct Batch {
-  static_assert(sizeof(Item) * kCapacity <= 32000);
+  static constexpr int kCapacity = kBytes / sizeof(Item);
   int count;
   Item items[kCapacity];
 };
 
+// The whole array is sent, so a short list has a short one. Arguments may exceed 4 KiB since CUDA
+// 12.1, but CUDA 12 has crashed on those in graphs; like torch, we rely on them from 13 only.
+template <class Item>
+using ShortBatch = Batch<Item, 3584>;
+template <class Item>
+using LongBatch = Batch<Item, CUDART_VERSION >= 13000 ? 32000 : 3584>;
+
 // Calls send(batch, index of its first item) until all the items are sent.
-template <int kShort, int kLong, class Item, class Send>
+template <class Item, class Send>
 void in_batches(const Item* items, int64_t count, const Send& send) {
-  const auto send_all = [&](auto batch, int capacity) {
-    for (int64_t first = 0; first < count; first += capacity) {
-      batch.count = int(at_most<int64_t>(count - first, capacity));
+  const auto send_all = [&](auto batch) {
+    for (int64_t first = 0; first < count; first += batch.count) {
+      batch.count = int(at_most<int64_t>(count - first, batch.kCapacity));
       memcpy(batch.items, items + first, batch.count * sizeof(Item));
       send(batch, first);
     }
   };
-  if (count <= kShort) return send_all(Batch<Item, kShort>{}, kShort);
-  send_all(Batch<Item, kLong>{}, kLong);
+  if (count <= ShortBatch<Item>::kCapacity) return send_all(ShortBatch<Item>{});
+  send_all(LongBatch<Item>{});
 }
 
 // The last item whose `first_chunk` is at most `chunk`. That passes over empty tensors.

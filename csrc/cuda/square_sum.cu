@@ -13,7 +13,7 @@ struct Listed {
   int64_t first_chunk;
 };
 
-constexpr int kShortList = 64, kLongList = 512;
+constexpr int kLongList = LongBatch<Listed>::kCapacity;
 
 struct Result {
   double* place;
@@ -59,14 +59,14 @@ void square_sum(const SquareSumJob& job, Context& context) {
     listed.push_back({job.tensors[i], chunks});
     chunks += ceil_div(job.tensors[i].size, kChunk);
   }
-  const int blocks = resident_blocks(square_sum_kernel<Batch<Listed, kLongList>>, chunks);
+  const int blocks = resident_blocks(square_sum_kernel<LongBatch<Listed>>, chunks);
   const int64_t partial_count = blocks * ceil_div(job.tensor_count, kLongList);
   double* partials = context.scratch<double>(partial_count);
   const auto send = [&](const auto& batch, int64_t first) {
     const auto kernel = square_sum_kernel<std::decay_t<decltype(batch)>>;
     launch(kernel, {blocks}, context, batch, partials + first / kLongList * blocks);
   };
-  in_batches<kShortList, kLongList>(listed.data(), job.tensor_count, send);
+  in_batches(listed.data(), job.tensor_count, send);
   launch(finish_sum<double, Result>, {1}, context, partials, partial_count, Result{job.result});
 }
 

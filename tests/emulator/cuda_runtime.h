@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <tuple>
 
+#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __forceinline__ inline

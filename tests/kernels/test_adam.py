@@ -118,7 +118,7 @@ def test_an_empty_parameter_among_many(device, position):
 
 
 def test_more_tensors_than_one_launch_holds(kernel_device):
-    params = [torch.randn(1 + i % 7, device=kernel_device) for i in range(600)]
+    params = [torch.randn(1 + i % 7, device=kernel_device) for i in range(1100)]
     Twins(params, max_grad_norm=1.0, eps=1e-2).check(1)
 
 
@@ -128,10 +128,12 @@ def test_only_empty_parameters(device):
 
 @pytest.mark.huge
 def test_the_last_of_over_two_billion_elements_moves(real_device):
-    # The gradient is the parameter itself, to stay within 26 GB.
-    param = torch.ones(2**31 + 8, dtype=torch.bfloat16, device=real_device)
-    param.grad = param.detach()
-    Adam([param], lr=0.25).step()
+    # With betas of 0 a gradient of ones is also both moments, so two tensors do for four.
+    param, ones = (torch.ones(2**31 + 8, device=real_device) for _ in range(2))
+    param.grad = ones
+    optimizer = Adam([param], lr=0.25, betas=(0, 0))
+    optimizer.state[param].update(exp_avg=ones, exp_avg_sq=ones)
+    optimizer.step()
     assert param[[0, 2**31 - 1, -1]].tolist() == [0.75] * 3
 
 

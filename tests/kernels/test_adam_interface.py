@@ -23,6 +23,7 @@ def test_takes_torchs_arguments_and_defaults(name):
     def described(kind):
         return {p.name: (p.kind, p.default) for p in inspect.signature(kind).parameters.values()}
 
+    assert issubclass(getattr(catfast.optim, name), getattr(torch.optim, name))
     ours = described(getattr(catfast.optim, name))
     del ours["max_grad_norm"]
     assert list(ours.items()) == list(described(getattr(torch.optim, name)).items())

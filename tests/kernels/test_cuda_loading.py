@@ -20,7 +20,7 @@ CODE, PTX = [(7, 5), (8, 0), (9, 0)], [(9, 0)]
         ((12, 4), (13, 0), (12, 0), None),  # PTX
         ((13, 2), (13, 0), (12, 0), "needs 13.2; update the driver"),
         ((13, 0), (12, 8), (9, 0), "runs CUDA 12.8 but this build of catfast needs 13.0"),
-        ((12, 4), (12, 0), (9, 0), "needs 12.1"),
+        ((12, 4), (11, 8), (9, 0), "needs 12.0"),
         ((13, 0), (13, 0), (7, 0), "no code for a GPU of compute capability 7.0; reinstall"),
     ],
 )
