@@ -68,7 +68,7 @@ class Classifier:
         preprocessing = self._preprocessing_with(options)
         batches: Iterator[Pictures | Table | Skipped]
         if isinstance(preprocessing, ImagePreprocessing):
-            batches = stream_pictures(inputs, preprocessing)
+            batches = stream_pictures(inputs, preprocessing, options.memory_budget)
         else:
             batches = stream_tables(inputs, preprocessing, options)
         notify = _first_few(options.notify)
@@ -137,7 +137,8 @@ class Classifier:
     def _logits(
         self, preprocessing: "Preprocessing", inputs: Any, notify: Callable[[str], None]
     ) -> np.ndarray:
-        return self.scorer.logits(preprocessing.transform(inputs, notify))
+        features: Any = preprocessing.transform(inputs, notify)
+        return self.scorer.logits(features)
 
     def _preprocessing_with(self, options: ReadOptions) -> "Preprocessing":
         if isinstance(self.preprocessing, ImagePreprocessing) or not options.missing:

@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the earlier ones as they were."""
+"""Where catfast keeps files, and writing them so that a failure leaves earlier ones intact."""
 
 import os
 from collections.abc import Mapping
@@ -6,6 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from catfast.errors import CatfastError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CATFAST_CACHE"):
+        return Path(chosen)
+    import pooch
+
+    return pooch.os_cache("catfast")
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:

@@ -62,6 +62,7 @@ def train(
         int | None,
         Option(metavar="N", help="Resize pictures to N x N. [default: at most 64 for photos]"),
     ] = None,
+    memory_budget: options.MemoryBudget = None,
     precision: Annotated[
         float | None, Option(metavar="P", help="Choose the threshold for this precision.")
     ] = None,

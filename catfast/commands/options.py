@@ -13,6 +13,14 @@ Threshold = Annotated[
     Option(metavar="P", help="A probability above this is positive. [default: the model's]"),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="Where to compute: auto, cpu, cuda or cuda:N.")]
+MemoryBudget = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE",
+        help="The memory that pictures may take, such as 2GB; more of them stream from disk. "
+        "[default: half the computer's]",
+    ),
+]
 Label = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Tables: the answer's column, by name or zero-based position."),

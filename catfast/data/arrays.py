@@ -1,14 +1,13 @@
 """HDF5 and npz files, and arrays in memory."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from catfast.data.array_files import ArrayFile, open_arrays
+from catfast.data.budget import Budget
 from catfast.data.examples import Examples, part_named
-from catfast.data.limits import require_memory
 from catfast.data.pictures import Pictures
 from catfast.data.text import Coded, as_text, words
 from catfast.errors import CatfastError, listing
@@ -28,31 +27,47 @@ _UNNAMED = {"arr_0": "inputs", "arr_1": "labels"}
 
 def array_parts(path: Path) -> list[str | None]:
     """The parts that the file's keys name; None stands for keys such as plain x and y."""
-    with _open(path) as (keys, _):
-        parts = list(dict.fromkeys(part_named(key) for key in keys if _role(key) == "inputs"))
-        return parts or [None]
+    with open_arrays(path) as file:
+        keys = list(file.sizes)
+    return list(dict.fromkeys(part_named(key) for key in keys if _role(key) == "inputs")) or [None]
 
 
-def read_arrays(path: Path, part: str | None) -> Examples:
-    with _open(path) as (keys, load):
+def read_arrays(path: Path, part: str | None, budget: Budget) -> Examples:
+    with open_arrays(path) as file:
+        keys = list(file.sizes)
         inputs_key = _find(path, keys, "inputs", part)
-        inputs = load(inputs_key)
-        labels = load(_find(path, keys, "labels", part))
+        labels = file.load(_find(path, keys, "labels", part))
         names = [key for key in keys if _role(key) == "classes"]
-        classes = load(names[0]) if len(names) == 1 else None
-    return from_arrays(inputs, labels, _source(path, keys, inputs_key), classes)
+        classes = file.load(names[0]) if len(names) == 1 else None
+        source = _source(path, keys, inputs_key)
+        inputs = _inputs(file, inputs_key, source, budget)
+    return from_arrays(inputs, labels, source, budget, classes)
 
 
-def read_inputs(path: Path, part: str | None) -> "Pictures | Table":
-    with _open(path) as (keys, load):
-        key = _find(path, keys, "inputs", part)
-        inputs = load(key)
-    return as_inputs(inputs, _source(path, keys, key))
+def read_inputs(path: Path, part: str | None, budget: Budget) -> "Pictures | Table":
+    with open_arrays(path) as file:
+        key = _find(path, list(file.sizes), "inputs", part)
+        source = _source(path, list(file.sizes), key)
+        inputs = _inputs(file, key, source, budget)
+    return as_inputs(inputs, source, budget)
 
 
-def from_arrays(inputs: Any, labels: Any, source: str, classes: Any = None) -> Examples:
+def _inputs(file: ArrayFile, key: str, source: str, budget: Budget) -> Pictures | np.ndarray:
+    """The whole array, unless it holds pictures beyond the budget."""
+    array = None if budget.has_room(file.sizes[key]) else file.unread(key)
+    if array is None or len(array.shape) < 3:
+        return file.load(key)
+    pixels = file.in_place(key)
+    if pixels is not None and not budget.grants(file.sizes[key]):
+        return Pictures.numbered(pixels, source, budget)
+    return Pictures.from_array(array, source, budget)
+
+
+def from_arrays(
+    inputs: Any, labels: Any, source: str, budget: Budget, classes: Any = None
+) -> Examples:
     """`classes` names the labels 0, 1 and so on."""
-    examples = as_inputs(inputs, source)
+    examples = as_inputs(inputs, source, budget)
     labels = np.asarray(labels)
     if labels.ndim == 2 and 1 in labels.shape:
         labels = labels.ravel()
@@ -73,10 +88,12 @@ def from_arrays(inputs: Any, labels: Any, source: str, classes: Any = None) -> E
     return Examples(source, examples, coded)
 
 
-def as_inputs(inputs: Any, source: str) -> "Pictures | Table":
+def as_inputs(inputs: Any, source: str, budget: Budget) -> "Pictures | Table":
     """Two dimensions make a table, more make pictures."""
+    if isinstance(inputs, Pictures):
+        return inputs
     if np.ndim(inputs) != 2:
-        return Pictures.from_array(np.asarray(inputs), source)
+        return Pictures.from_array(np.atleast_1d(inputs), source, budget)
     from catfast.data.tables.frames import from_frame
 
     return from_frame(inputs, source)
@@ -101,53 +118,3 @@ def _find(path: Path, keys: list[str], role: str, part: str | None) -> str:
         f"{path} has {'several keys' if matches else 'no key'} for the {role}; its keys are: "
         f"{listing(keys) or 'none'}. Store the {role} under {wanted!r} alone."
     )
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[tuple[list[str], Callable[[str], np.ndarray]]]:
-    """The keys of the file's arrays, and a function that loads one."""
-    try:
-        with (_open_npz if path.suffix.lower() == ".npz" else _open_hdf5)(path) as (sizes, file):
-
-            def load(key: str) -> np.ndarray:
-                require_memory(sizes[key], f"{path}: {key!r}", "Use a part of the data.")
-                array = np.asarray(file[key])
-                # HDF5's strings of varying length arrive as objects.
-                return array.astype(bytes) if array.dtype == object else array
-
-            yield list(sizes), load
-    except CatfastError:
-        raise
-    except Exception as error:  # zipfile, zlib, NumPy and HDF5 each have types of their own.
-        if "allow_pickle" in str(error):
-            raise CatfastError(
-                f"{path} holds Python objects, which could run code when loaded. Save the arrays "
-                "as numbers or strings."
-            ) from None
-        raise CatfastError(
-            f"Cannot read {path}: it is truncated, damaged or not a {path.suffix} file ({error}). "
-            "Copy or download it again."
-        ) from None
-
-
-@contextmanager
-def _open_npz(path: Path) -> Iterator[tuple[dict[str, int], Mapping[str, Any]]]:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-        members = file.zip.infolist() if file.zip else []
-        yield {info.filename.removesuffix(".npy"): info.file_size for info in members}, file
-
-
-@contextmanager
-def _open_hdf5(path: Path) -> Iterator[tuple[dict[str, int], Mapping[str, Any]]]:
-    import h5py
-
-    sizes = {}
-
-    def note(key: str, item: object) -> None:
-        # An external data set is a window on any other file of this computer.
-        if isinstance(item, h5py.Dataset) and not item.external:
-            sizes[key] = item.nbytes
-
-    with h5py.File(path, "r") as file:
-        file.visititems(note)
-        yield sizes, file

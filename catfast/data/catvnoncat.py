@@ -1,10 +1,10 @@
 """The cat vs non-cat data set of deeplearning.ai: downloaded once, checked and cached."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from catfast.errors import CatfastError
+from catfast.files import cache_folder
 
 # It has no official address. These two copies are pinned to commits.
 MIRRORS = (
@@ -23,7 +23,7 @@ def fetch(notify: Callable[[str], None]) -> Path:
     """The folder that holds both files. Only a file that is absent or altered is downloaded."""
     import pooch
 
-    folder = Path(os.environ.get("CATFAST_CACHE") or pooch.os_cache("catfast")) / "catvnoncat"
+    folder = cache_folder() / "catvnoncat"
     for name, checksum in SHA256.items():
         path = folder / name
         if not path.is_file() or pooch.file_hash(str(path)) != checksum:

@@ -106,7 +106,8 @@ def read_class_folders(root: Path, options: ReadOptions) -> Examples:
         for path in find_photos(folder, (os.path.realpath(root),))
     }
     found = list(label_of)
-    pixels, unusable = read_photos(found, options.image_size or _default_size(found))
+    size = options.image_size or _default_size(found)
+    pixels, unusable = read_photos(found, size, options.memory_budget)
     paths = np.array([path for path in label_of if path not in unusable], dtype=object)
     if not len(paths):
         reasons = listing(dict.fromkeys(unusable.values()), 3)
@@ -114,7 +115,7 @@ def read_class_folders(root: Path, options: ReadOptions) -> Examples:
     unusable |= {str(root / name): "not in a class folder" for name in loose}
     return Examples(
         str(root),
-        Pictures(pixels, paths, from_files=True),
+        Pictures(pixels, paths, from_files=True, budget=options.memory_budget),
         Coded.of(np.array([label_of[path] for path in paths])),
         tuple(Skipped(path, reason) for path, reason in unusable.items()),
     )

@@ -1,10 +1,12 @@
 """Finding pictures with identical pixels."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
+from catfast.data.disk import blocks
 from catfast.data.photos import decode
 from catfast.data.pictures import Pictures
 
@@ -16,33 +18,42 @@ _NEAR = 2
 
 def identity_groups(sets: Sequence[Pictures]) -> np.ndarray:
     """A number for each picture of each set in turn, which identical pictures share."""
-    pixels = [picture for pictures in sets for picture in pictures.pixels]
     paths = [name if one.from_files else "" for one in sets for name in one.names]
+    digests = np.fromiter(map(_digest, _each_picture(sets)), "S16", len(paths))
     # JPEG's short cut gives slightly other pixels than those of a lossless copy of the same photo.
-    for index in _jpegs_near_a_lossless_photo(paths, pixels):
-        height, width, _ = pixels[index].shape
-        if not isinstance(exact := decode(paths[index], (height, width), exact=True), str):
-            pixels[index] = exact
-    digests = b"".join(hashlib.sha256(picture.data).digest()[:16] for picture in pixels)
-    return np.unique(np.frombuffer(digests, "S16"), return_inverse=True)[1]
+    for index in _jpegs_near_a_lossless_photo(paths, sets):
+        if not isinstance(exact := decode(paths[index], _photo_size(sets), exact=True), str):
+            digests[index] = _digest(exact)
+    return np.unique(digests, return_inverse=True)[1]
 
 
-def _jpegs_near_a_lossless_photo(paths: list[str], pixels: list[np.ndarray]) -> list[int]:
+def _each_picture(sets: Sequence[Pictures]) -> Iterator[np.ndarray]:
+    return (picture for one in sets for block in blocks(one.pixels) for picture in block)
+
+
+def _digest(picture: np.ndarray) -> bytes:
+    return hashlib.sha256(picture.data).digest()[:16]
+
+
+def _photo_size(sets: Sequence[Pictures]) -> tuple[int, int]:
+    return next((one.pixels.shape[1], one.pixels.shape[2]) for one in sets if one.from_files)
+
+
+def _jpegs_near_a_lossless_photo(paths: list[str], sets: Sequence[Pictures]) -> list[int]:
     jpegs, lossless = (
-        [index for index, path in enumerate(paths) if path.lower().endswith(suffixes)]
+        np.array([path.lower().endswith(suffixes) for path in paths])
         for suffixes in (_JPEG_SUFFIXES, _LOSSLESS_SUFFIXES)
     )
-    if not jpegs or not lossless or min(pixels[jpegs[0]].shape[:2]) < 2:
+    if not jpegs.any() or not lossless.any() or min(_photo_size(sets)) < 2:
         return []
-    known = np.array([_quarter_means(pixels[index]) for index in lossless])
-    known = known[known[:, 0].argsort()]
-    firsts = known[:, 0].copy()
+    from scipy.spatial import KDTree
 
-    def is_near(means: np.ndarray) -> bool:
-        start, end = firsts.searchsorted([means[0] - _NEAR, means[0] + _NEAR])
-        return bool((np.abs(known[start:end] - means).max(axis=1) < _NEAR).any())
-
-    return [index for index in jpegs if is_near(_quarter_means(pixels[index]))]
+    means = np.empty((len(paths), 12))
+    for index, picture in compress(enumerate(_each_picture(sets)), jpegs | lossless):
+        means[index] = _quarter_means(picture)
+    known = KDTree(np.unique(means[lossless], axis=0))
+    distances, _ = known.query(means[jpegs], p=np.inf, distance_upper_bound=_NEAR)
+    return np.flatnonzero(jpegs)[distances < _NEAR].tolist()
 
 
 def _quarter_means(picture: np.ndarray) -> np.ndarray:

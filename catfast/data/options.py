@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from catfast.data.budget import Budget
 from catfast.data.limits import MAX_IMAGE_SIDE
 from catfast.errors import CatfastError, warn
 
@@ -33,6 +34,8 @@ class ReadOptions:
     """What training made of its table. It tells the header, the sheet and the label apart."""
     image_size: tuple[int, int] | None = None
     """The height and width to which pictures are resized."""
+    memory_budget: Budget = None  # type: ignore[assignment]
+    """For pictures. None, a number of bytes or a text such as "2GB" is turned into one."""
     notify: Callable[[str], None] = warn
 
     def __post_init__(self) -> None:
@@ -40,6 +43,8 @@ class ReadOptions:
             texts = getattr(self, name)
             texts = [texts] if isinstance(texts, str | int) else texts or ()
             object.__setattr__(self, name, tuple(map(str, texts)))
+        if not isinstance(self.memory_budget, Budget):
+            object.__setattr__(self, "memory_budget", Budget(self.memory_budget, self.notify))
         if self.decimal not in (None, ".", ","):
             raise CatfastError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.image_size and not all(1 <= side <= MAX_IMAGE_SIDE for side in self.image_size):

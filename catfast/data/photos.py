@@ -134,17 +134,25 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
 
 
-def to_uint8(values: np.ndarray) -> np.ndarray:
-    """Scale pixels that run from 0 to 1, to 255 or to 65,535."""
+def to_uint8(values: np.ndarray, top: int | None = None) -> np.ndarray:
+    """Scale pixels whose white is `top`; by default, what `white_level` finds."""
     if values.dtype == np.uint8 or values.size == 0:
         return values.astype(np.uint8, copy=False)
-    low, high = float(values.min()), float(values.max())
+    scaled = np.multiply(values, 255 / (top or white_level([values])), dtype=np.float32)
+    return np.rint(scaled, out=scaled).astype(np.uint8)
+
+
+def white_level(blocks: Iterable[np.ndarray]) -> int:
+    """Whether these pixels, taken together, run from 0 to 1, to 255 or to 65,535."""
+    low, high, has_fractions = np.inf, -np.inf, False
+    for values in blocks:
+        low, high = np.minimum(low, float(values.min())), np.maximum(high, float(values.max()))
+        has_fractions = has_fractions or (high < 16 and bool((values != np.rint(values)).any()))
     # Fractions that end a little above 1 are on some other scale, which rounding would ruin.
-    is_coarse = 1 + _SLACK < high < 16 and bool((values != np.rint(values)).any())
+    is_coarse = 1 + _SLACK < high < 16 and has_fractions
     for top in () if is_coarse else (1, 255, 65535):
         if low >= -_SLACK and high <= top + _SLACK:
-            scaled = np.multiply(values, 255 / top, dtype=np.float32)
-            return np.rint(scaled, out=scaled).astype(np.uint8)
+            return top
     raise ValueError(
         f"pixel values run from {low:g} to {high:g}, not from 0 to 1, to 255 or to 65,535"
     )

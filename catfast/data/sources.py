@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from catfast.data import arrays, folders
+from catfast.data.budget import Budget
 from catfast.data.examples import Examples, part_named
 from catfast.data.options import ReadOptions
 from catfast.data.photos import is_photo
@@ -28,7 +29,7 @@ _ARCHIVE_SUFFIXES = (".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar"
 def find_readers(source: Any, options: ReadOptions) -> dict[str, Reader]:
     """By part: train, validation or test. Data that is all in one piece counts as train."""
     if isinstance(source, str) and source == "demo":
-        return _demo()
+        return _demo(options.memory_budget)
     if isinstance(source, str) and source == "catvnoncat" and not Path(source).is_dir():
         from catfast.data.catvnoncat import fetch
 
@@ -40,7 +41,11 @@ def find_readers(source: Any, options: ReadOptions) -> dict[str, Reader]:
             return {"train": next(iter(readers.values()))}
         return readers
     if isinstance(source, tuple) and len(source) == 2:
-        return {"train": lambda _: arrays.from_arrays(source[0], source[1], "the data")}
+        return {
+            "train": lambda _: arrays.from_arrays(
+                source[0], source[1], "the data", options.memory_budget
+            )
+        }
     if hasattr(source, "shape"):
         return {"train": partial(_read_table, source)}
     raise CatfastError(
@@ -96,13 +101,17 @@ def existing(source: str | PathLike[str]) -> Path:
     return path
 
 
-def _demo() -> dict[str, Reader]:
+def _demo(budget: Budget) -> dict[str, Reader]:
     from catfast.data.demo import CLASSES, draw_demo
 
     train_images, train_labels, test_images, test_labels = (part.numpy() for part in draw_demo())
     return {
-        "train": lambda _: arrays.from_arrays(train_images, train_labels, "demo/train", CLASSES),
-        "test": lambda _: arrays.from_arrays(test_images, test_labels, "demo/test", CLASSES),
+        "train": lambda _: arrays.from_arrays(
+            train_images, train_labels, "demo/train", budget, CLASSES
+        ),
+        "test": lambda _: arrays.from_arrays(
+            test_images, test_labels, "demo/test", budget, CLASSES
+        ),
     }
 
 
@@ -141,8 +150,8 @@ def _folder(root: Path, options: ReadOptions) -> dict[str, Reader]:
     return readers
 
 
-def _read_arrays(path: Path, part: str | None, _options: ReadOptions) -> Examples:
-    return arrays.read_arrays(path, part)
+def _read_arrays(path: Path, part: str | None, options: ReadOptions) -> Examples:
+    return arrays.read_arrays(path, part, options.memory_budget)
 
 
 def _read_table(data: Any, options: ReadOptions) -> Examples:

@@ -1,6 +1,7 @@
 """Unlabelled inputs, a batch at a time, so that prediction runs in constant memory."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import groupby, islice
 from os import PathLike
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from catfast.data import arrays
+from catfast.data.budget import Budget
 from catfast.data.examples import Skipped
 from catfast.data.folders import find_photos
 from catfast.data.options import ReadOptions
@@ -26,14 +28,16 @@ if TYPE_CHECKING:
 _VALUES_PER_BATCH = 1 << 21
 
 
-def stream_pictures(inputs: Any, preprocessing: ImagePreprocessing) -> Iterator[Pictures | Skipped]:
+def stream_pictures(
+    inputs: Any, preprocessing: ImagePreprocessing, budget: Budget
+) -> Iterator[Pictures | Skipped]:
     """From paths, PIL images and arrays: one, or an iterable of them."""
     single = isinstance(inputs, str | PathLike | Image.Image) or hasattr(inputs, "ndim")
     if hasattr(inputs, "columns"):
         raise wrong_kind(preprocessing, "a DataFrame")
     if single and getattr(inputs, "ndim", 0) == 1:  # A Series or an array of paths.
         single = False
-    items = (_expanded(item, preprocessing) for item in ([inputs] if single else inputs))
+    items = (_expanded(item, preprocessing, budget) for item in ([inputs] if single else inputs))
     length = max(1, _VALUES_PER_BATCH // (3 * preprocessing.height * preprocessing.width))
     for are_photos, group in groupby(
         (item for expanded in items for item in expanded), lambda item: isinstance(item, str)
@@ -41,7 +45,7 @@ def stream_pictures(inputs: Any, preprocessing: ImagePreprocessing) -> Iterator[
         if are_photos:
             yield from _decoded(group, preprocessing.size, length)
         else:
-            yield from (_in_memory(item, preprocessing) for item in group)
+            yield from (_in_memory(item, preprocessing, budget) for item in group)
 
 
 def stream_tables(
@@ -60,14 +64,16 @@ def stream_tables(
         if isinstance(source, Path) and (source.is_dir() or is_photo(source.name)):
             raise wrong_kind(preprocessing, source)
         tables = (
-            _from_array_file(source) if _is_array_file(source) else read_batches(source, options)
+            _from_array_file(source, options.memory_budget)
+            if _is_array_file(source)
+            else read_batches(source, options)
         )
         for table in tables:
             aligned = matching(preprocessing, table, str(source) if are_paths else "the input")
             yield from aligned.slices(max(256, 2 * _VALUES_PER_BATCH // preprocessing.shape[0]))
 
 
-def _expanded(item: Any, preprocessing: ImagePreprocessing) -> Iterable[Any]:
+def _expanded(item: Any, preprocessing: ImagePreprocessing, budget: Budget) -> Iterable[Any]:
     """Photos' paths as strings, and anything else as it is."""
     if not isinstance(item, str | PathLike):
         return [item]
@@ -77,7 +83,7 @@ def _expanded(item: Any, preprocessing: ImagePreprocessing) -> Iterable[Any]:
             raise CatfastError(f"{path} holds no photos. Check the path.")
         return find_photos(path)
     if _is_array_file(path):
-        return (matching(preprocessing, part, str(path)) for part in _from_array_file(path))
+        return (matching(preprocessing, part, str(path)) for part in _from_array_file(path, budget))
     if path.suffix.lower() in TABLE_SUFFIXES:
         raise wrong_kind(preprocessing, path)
     return [str(path)]
@@ -94,7 +100,7 @@ def _decoded(
             yield Pictures(np.stack(pixels), np.array(names, dtype=object))
 
 
-def _in_memory(item: Any, preprocessing: ImagePreprocessing) -> Pictures:
+def _in_memory(item: Any, preprocessing: ImagePreprocessing, budget: Budget) -> Pictures:
     if isinstance(item, Pictures):
         return item
     array = (
@@ -103,12 +109,14 @@ def _in_memory(item: Any, preprocessing: ImagePreprocessing) -> Pictures:
     is_colour = array.ndim == 3 and (
         array.shape[2] in (1, 3, 4) or (array.shape[0] == 3 and preprocessing.channels == 3)
     )
-    return Pictures.from_array(array[None] if array.ndim == 2 or is_colour else array, "the input")
+    batch = array[None] if array.ndim in (0, 2) or is_colour else array
+    return Pictures.from_array(batch, "the input", copy(budget))
 
 
 def _is_array_file(source: Any) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in arrays.SUFFIXES
 
 
-def _from_array_file(path: Path) -> Iterator[Any]:
-    return (arrays.read_inputs(path, part) for part in arrays.array_parts(path))
+def _from_array_file(path: Path, budget: Budget) -> Iterator[Any]:
+    """Each part has the whole budget, since the one before it is no longer held."""
+    return (arrays.read_inputs(path, part, copy(budget)) for part in arrays.array_parts(path))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from catfast.data.disk import DiskPixels, Pixels
 from catfast.models import Architecture, build, predict_logits
 from catfast.models.base import Model
 
@@ -28,8 +29,12 @@ class NetworkScorer:
         state = self.module.state_dict()
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return predict_logits(self.module, as_tensor(features)).double().numpy()
+    def logits(self, features: Pixels) -> np.ndarray:
+        return predict_logits(self.module, as_inputs(features)).double().numpy()
+
+
+def as_inputs(features: Pixels) -> torch.Tensor | DiskPixels:
+    return features if isinstance(features, DiskPixels) else as_tensor(features)
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:

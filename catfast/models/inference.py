@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from catfast.data.disk import DiskPixels, blocks
 from catfast.models.pretrained import Backbone
 
 # About forty 64 x 64 colour pictures: on a CPU their activations still fit in the cache.
@@ -12,7 +13,7 @@ _VALUES_A_BATCH = 2**19
 
 
 @torch.no_grad()
-def predict_logits(module: nn.Module, inputs: Tensor) -> Tensor:
+def predict_logits(module: nn.Module, inputs: Tensor | DiskPixels) -> Tensor:
     """The module's outputs in eval mode, computed on its device and returned on the CPU."""
     device = next(module.parameters()).device
     enlarged = [3 * part.side**2 for part in module.modules() if isinstance(part, Backbone)]
@@ -21,7 +22,7 @@ def predict_logits(module: nn.Module, inputs: Tensor) -> Tensor:
     was_training = module.training
     module.eval()
     try:
-        batches = inputs.split(max(1, values_a_batch // values_an_example))
+        batches = map(torch.as_tensor, blocks(inputs, max(1, values_a_batch // values_an_example)))
         return torch.cat([module(batch.to(device)) for batch in batches]).cpu()
     finally:
         module.train(was_training)

@@ -84,7 +84,7 @@ def _case(dataset: Dataset, part: str, row: int, logits: dict[str, np.ndarray]) 
     if not isinstance(inputs, Pictures):
         name = f"data row {inputs.rows[row]}"
         return Case(f"{name} of {inputs.source}", name, None, truth, probabilities)
-    name, pixels = inputs.names[row], inputs.pixels[row]
+    name, pixels = inputs.names[row], np.asarray(inputs.pixels[[row]])[0]
     if inputs.from_files:
         sharper = decode(name, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         pixels = pixels if isinstance(sharper, str) else sharper

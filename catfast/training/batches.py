@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from catfast.data.augment import Augmenter
+from catfast.data.disk import DiskPixels
 from catfast.training import ranks
 from catfast.training.hardware import place
 from catfast.training.recipe import Recipe
@@ -26,7 +27,8 @@ class Batches:
         self.augmenter = augmenter
         self.device = device
         self.steps = math.ceil(len(train.labels) / recipe.batch_size)
-        self.inputs = place(train.inputs, device)
+        inputs = train.inputs
+        self.inputs = inputs if isinstance(inputs, DiskPixels) else place(inputs, device)
         self.labels = train.labels.to(device, torch.float32)
         self.labels = self.labels + recipe.label_smoothing * (0.5 - self.labels)
         everyone = torch.arange(len(train.labels))
@@ -48,15 +50,21 @@ class Batches:
         turns = [_shuffled(group, share, generator) for group in self.groups]
         order = torch.stack(turns, dim=1).flatten()[:places]
 
-        columns = [order.to(self.inputs.device), self.labels[order.to(self.device)]]
+        columns = [order, self.labels[order.to(self.device)]]
         if self.augmenter:
             columns.append(self.augmenter.draw(places, generator).to(self.device))
         size = self.recipe.batch_size
-        own = [
+        rows, *rest = [
             column.unflatten(0, (-1, size))[skipped:, ranks.own_share(size)] for column in columns
         ]
-        for rows, *rest in zip(*own, strict=True):
-            yield self.inputs.index_select(0, rows).to(self.device), *rest
+        inputs = (batch.to(self.device) for batch in self._select(rows))
+        yield from zip(inputs, *rest, strict=True)
+
+    def _select(self, batches: Tensor) -> Iterator[Tensor]:
+        inputs = self.inputs
+        if isinstance(inputs, DiskPixels):
+            return map(torch.from_numpy, inputs.batches(batches.numpy()))
+        return (inputs.index_select(0, rows) for rows in batches.to(inputs.device))
 
 
 def _shuffled(members: Tensor, count: int, generator: torch.Generator) -> Tensor:

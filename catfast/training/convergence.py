@@ -26,6 +26,7 @@ def converge(
     from catfast.optim.lbfgs import LogisticFit, fit_logistic
 
     assert isinstance(model, Logistic)
+    assert isinstance(train.inputs, torch.Tensor)
     history = [report(Progress(0, recipe.epochs, 0, math.log(2), None))]
     inputs = place(train.inputs, device).flatten(1)
     labels = train.labels.to(inputs.device, torch.float32)

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 
+from catfast.data.disk import DiskPixels
 from catfast.errors import CatfastError
 from catfast.models import Kind, build, predict_logits
 from catfast.models.base import Model
@@ -106,21 +108,24 @@ def _new_model(kind: Kind, train: Examples, settings: Settings) -> tuple[Model, 
     if len(shape) == 1:
         recipe = recipes.table_recipe(shape, count, settings)
         return build(recipe.architecture), recipe
-    sample = _sample(train)
-    mirror = settings.augment and not orientation_matters(*sample)
+    pictures, labels = _sample(train)
+    mirror = settings.augment and not orientation_matters(pictures, labels)
     choose = recipes.cnn_recipe if kind == "cnn" else recipes.pixel_recipe
     recipe = choose(shape, count, settings, mirror)
     model = build(recipe.architecture)
-    model.adapt(sample.inputs)
+    model.adapt(pictures)
     return model, recipe
 
 
-def _sample(train: Examples) -> Examples:
+def _sample(train: Examples) -> tuple[torch.Tensor, torch.Tensor]:
     """Evenly spaced examples of each class: enough for statistics, few enough to be quick."""
-    wanted = max(8, _SAMPLE_VALUES // (2 * train.inputs[0].numel()))
+    wanted = max(8, _SAMPLE_VALUES // (2 * math.prod(train.inputs.shape[1:])))
     classes = [torch.nonzero(train.labels == label).flatten() for label in (0, 1)]
     rows = torch.cat([members[:: math.ceil(len(members) / wanted)] for members in classes])
-    return Examples(train.inputs[rows], train.labels[rows])
+    inputs = train.inputs[rows]
+    if isinstance(inputs, DiskPixels):
+        inputs = torch.from_numpy(np.asarray(inputs))
+    return inputs, train.labels[rows]
 
 
 def _fit_head(
@@ -146,7 +151,7 @@ def _fit_head(
     return history
 
 
-def _outputs(module: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+def _outputs(module: torch.nn.Module, inputs: torch.Tensor | DiskPixels) -> torch.Tensor:
     return torch.cat(ranks.in_shares(lambda share: predict_logits(module, share), inputs))
 
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from catfast.data.disk import DiskPixels
 from catfast.models import Architecture
 from catfast.models.base import Model
 from catfast.training.settings import Settings
 
 
 class Examples(NamedTuple):
-    inputs: Tensor
+    inputs: Tensor | DiskPixels
     """uint8 pictures (N, H, W, C), or float32 rows (N, D) that are already scaled and coded."""
     labels: Tensor
     """Zeros and ones, (N,)."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from catfast.data.disk import Pixels, blocks
 from catfast.errors import CatfastError
 from catfast.training import checkpoints
 from catfast.training.checkpoints import Snapshot
@@ -30,14 +31,15 @@ class Earlier:
 
 
 def identity(
-    options: dict[str, Any], features: Mapping[str, np.ndarray], targets: Mapping[str, np.ndarray]
+    options: dict[str, Any], features: Mapping[str, Pixels], targets: Mapping[str, np.ndarray]
 ) -> dict[str, Any]:
     """The data counts by its contents as the models see them, so its files may move."""
     digests = {}
     for part, array in features.items():
         digest = hashlib.sha256(str(array.shape).encode())
         digest.update(targets[part].astype(np.uint8).tobytes())
-        digest.update(np.ascontiguousarray(array).data)
+        for block in blocks(array):
+            digest.update(np.ascontiguousarray(block).data)
         digests[part] = digest.hexdigest()
     return json.loads(json.dumps({"options": options, "data": digests}, default=str))
 

@@ -12,14 +12,16 @@ import numpy as np
 import torch
 
 from catfast.classifier import Classifier, load
+from catfast.data.budget import Budget
 from catfast.data.dataset import Dataset, prepare
+from catfast.data.disk import DiskPixels, Pixels
 from catfast.data.folders import USUAL_SIDE
 from catfast.data.options import ReadOptions
 from catfast.data.pictures import ImagePreprocessing, Pictures
 from catfast.errors import CatfastError, CatfastWarning
 from catfast.inference.devices import choose_device
 from catfast.inference.linear import LinearScorer
-from catfast.inference.network import NetworkScorer, as_tensor
+from catfast.inference.network import NetworkScorer, as_inputs, as_tensor
 from catfast.models import Kind
 from catfast.ops.info import kernels_in_use
 from catfast.reporting.metrics import sigmoid, threshold_for
@@ -80,6 +82,7 @@ def fit(
     augment: bool = True,
     backbone: str | None = None,
     image_size: int | None = None,
+    memory_budget: int | str | None = None,
     precision: float | None = None,
     recall: float | None = None,
     test_size: float = 0.2,
@@ -112,7 +115,10 @@ def fit(
         validation_size = 0.2 if goal else 0.1
     shares = check_shares(test=test_size, validation=validation_size)
     size = None if image_size is None else (image_size, image_size)
-    options = ReadOptions(label=label, image_size=size, notify=notify, **reading)
+    budget = Budget(memory_budget, notify)
+    options = ReadOptions(
+        label=label, image_size=size, memory_budget=budget, notify=notify, **reading
+    )
     chosen = choose_device(str(device), notify)
 
     if resume and out is None:
@@ -141,6 +147,11 @@ def fit(
                 "little. Add examples, or leave the option out."
             )
         features = _features(dataset, dataset.preprocessing, options)
+        if optimizer == "lbfgs" and "lr" in kinds and isinstance(features["train"], DiskPixels):
+            raise CatfastError(
+                f"lbfgs needs all the pictures of {dataset.name} in memory. Raise "
+                "--memory-budget, or use --optimizer adam."
+            )
         choices = {"model": kinds, **asdict(settings), "precision": precision, "recall": recall}
         run = identity(
             choices | {"device": chosen.type, "ranks": ranks.count()}, features, dataset.targets
@@ -185,7 +196,7 @@ def fit(
 
 def _features(
     dataset: Dataset, preprocessing: "Preprocessing", options: ReadOptions
-) -> dict[str, np.ndarray]:
+) -> dict[str, Pixels]:
     """All parts at once, so that a fault in the test data shows before training."""
     return {
         part: preprocessing.transform(cast(Any, raw.inputs), options.notify)
@@ -196,7 +207,7 @@ def _features(
 def _train(
     kind: Kind,
     dataset: Dataset,
-    features: dict[str, np.ndarray],
+    features: dict[str, Pixels],
     settings: Settings,
     device: torch.device,
     goal: tuple[str, float] | None,
@@ -208,7 +219,7 @@ def _train(
     if preprocessing is not dataset.preprocessing:
         features = _features(dataset, preprocessing, options)
     examples = {
-        part: Examples(as_tensor(features[part]), as_tensor(targets))
+        part: Examples(as_inputs(features[part]), as_tensor(targets))
         for part, targets in dataset.targets.items()
     }
     train = examples["train"]

@@ -112,10 +112,13 @@ def test_pickled_objects_are_not_loaded(tmp_path):
         read(write(tmp_path / "a.npz", x=X, y=Y.astype(object)))
 
 
-def test_data_beyond_memory_is_refused_before_it_is_read(tmp_path):
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((64, 64, 3), "GB are free"), ((12288,), "more than half of this comp")]
+)
+def test_data_beyond_any_computer_is_refused_before_it_is_read(tmp_path, cache, shape, cause):
     with h5py.File(write(tmp_path / "a.h5", y=Y), "a") as file:
-        file.create_dataset("x", (10**10, 64, 64, 3), "u1", chunks=(1, 64, 64, 3))
-    with pytest.raises(CatfastError, match="more than half of this computer's"):
+        file.create_dataset("x", (10**12, *shape), "f4", chunks=(1, *shape))
+    with pytest.raises(CatfastError, match=cause):
         read(tmp_path / "a.h5")
 
 
