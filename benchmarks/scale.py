@@ -1,6 +1,6 @@
 """Time and peak memory of the train command as the data grows, and as it streams. Linux only.
 
-python -m benchmarks.scale [streaming] [pictures] [tables]
+python -m benchmarks.scale [streaming_hdf5] [streaming_photos] [pictures] [flat] [tables]
 """
 
 import json
@@ -17,6 +17,10 @@ from PIL import Image
 
 from benchmarks.test_commands import write_table
 from catfast.files import cache_folder
+
+COUNT = 12_000
+BUDGET = ("--memory-budget", f"{COUNT * 64 * 64 * 3 / 4e6}MB")
+"""A quarter of COUNT pictures."""
 
 # getrusage would count the memory of this script, which the command's process starts out as.
 TRAIN_AND_SHOW_MEMORY = """
@@ -47,11 +51,13 @@ def show(title, *runs):
     print(f"{title}: {', '.join(medians)}", flush=True)
 
 
-def write_hdf5(path, count):
+def write_hdf5(path, count, **layout):
     random = np.random.default_rng(0)
     with h5py.File(path, "w") as file:
-        file["x"] = random.integers(0, 256, (count, 64, 64, 3), dtype=np.uint8)
         file["y"] = np.arange(count) % 2
+        x = file.create_dataset("x", (count, 64, 64, 3), "u1", **layout)
+        for start in range(0, count, 1200):
+            x[start : start + 1200] = random.integers(0, 256, (1200, 64, 64, 3), dtype=np.uint8)
     return path
 
 
@@ -64,28 +70,38 @@ def write_photos(root, count):
     return root
 
 
-def streaming(folder, rounds=2):
-    """A quarter of the pixels' size as the budget, turn and turn about with all in memory."""
-    count = 20_000
-    budget = ("--memory-budget", f"{count * 64 * 64 * 3 / 4e6}MB")
-    for data in (write_hdf5(folder / "a.h5", count), write_photos(folder / "photos", count)):
-        held, streamed = [], []
-        for _ in range(rounds):
-            held.append(train(data, "--epochs", 1))
-            streamed.append(train(data, "--epochs", 1, *budget))
-            assert held[-1][1] == streamed[-1][1], "streaming changed the weights"
-        show(f"{data.name} in memory", *(figures for figures, _ in held))
-        show(f"{data.name} streamed", *(figures for figures, _ in streamed))
+def take_turns(title, data, *options, rounds):
+    held, streamed = [], []
+    for _ in range(rounds):
+        held.append(train(data, *options))
+        streamed.append(train(data, *options, *BUDGET))
+        assert held[-1][1] == streamed[-1][1], "streaming changed the weights"
+    show(f"{title}, in memory", *(figures for figures, _ in held))
+    show(f"{title}, streamed", *(figures for figures, _ in streamed))
+
+
+def streaming_hdf5(folder):
+    data = write_hdf5(folder / "a.h5", COUNT)
+    take_turns("HDF5, cnn", data, "--model", "cnn", "--epochs", 1, rounds=3)
+    take_turns("HDF5, lr", data, "--model", "lr", "--epochs", 30, rounds=3)
+
+
+def streaming_photos(folder):
+    take_turns("Photos", write_photos(folder / "photos", COUNT), "--epochs", 1, rounds=3)
 
 
 def pictures(folder):
-    for count in (2_000, 20_000):
-        for data in (
-            write_hdf5(folder / f"{count}.h5", count),
-            write_photos(folder / f"{count} photos", count),
-        ):
-            show(f"{data.name} in memory", train(data, "--epochs", 1)[0])
-            show(f"{data.name} streamed", train(data, "--epochs", 1, "--memory-budget", "6MB")[0])
+    for count in (COUNT // 10, COUNT):
+        for name, write in (("a.h5", write_hdf5), ("photos", write_photos)):
+            show(f"{count:,} in {name}", train(write(folder / name, count), "--epochs", 1)[0])
+
+
+def flat(folder):
+    for count in (COUNT, 10 * COUNT):
+        for chunks in (None, (100, 64, 64, 3)):
+            data = write_hdf5(folder / "a.h5", count, chunks=chunks)
+            figures, _ = train(data, "--model", "lr", "--epochs", 1, *BUDGET)
+            show(f"{count:,} streamed, chunks {chunks}", figures)
 
 
 def tables(folder):
@@ -96,7 +112,9 @@ def tables(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (streaming, pictures, tables)}
+    parts = {
+        part.__name__: part for part in (streaming_hdf5, streaming_photos, pictures, flat, tables)
+    }
     cache_folder().mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:

@@ -5,6 +5,7 @@ They are read, not mapped: mapped pages count as the process's memory.
 
 import math
 import os
+import resource
 import shutil
 import tempfile
 import weakref
@@ -12,7 +13,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,29 +34,28 @@ class PixelFile:
         self.name, self.start, self.shape = name, start, shape
         self.size = math.prod(shape)
         self._written = os.fstat(self.descriptor).st_mtime_ns
+        self._fetched = -1
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        pixels = np.empty((len(rows), self.size), np.uint8)
-        buffers: Iterator[Any] = zip(pixels)
-        try:
-            count = sum(map(os.preadv, repeat(self.descriptor), buffers, self._offsets(rows)))
-            written = os.fstat(self.descriptor).st_mtime_ns
-        except OSError as error:
-            raise CatfastError(
-                f"Cannot read {self.name}: {error.strerror}. Check its disk."
-            ) from None
-        if count != pixels.size or written != self._written:
+        from catfast.ops.native import native
+
+        pixels, error = native.read_rows(self.descriptor, self._offsets(rows), self.size)
+        if error > 0:
+            raise CatfastError(f"Cannot read {self.name}: {os.strerror(error)}. Check its disk.")
+        if error or os.fstat(self.descriptor).st_mtime_ns != self._written:
             raise CatfastError(f"{self.name} changed during the run. Run it again.")
         return pixels.reshape(-1, *self.shape)
 
     def prefetch(self, rows: np.ndarray) -> None:
         """Have the system fetch these rows from the disk, all at once and in the background."""
-        if hasattr(os, "posix_fadvise"):
-            for offset in self._offsets(rows):
+        # Asking costs as much as reading what the system has cached, so stop while the disk rests.
+        before, self._fetched = self._fetched, resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        if self._fetched != before and hasattr(os, "posix_fadvise"):
+            for offset in self._offsets(rows).tolist():
                 os.posix_fadvise(self.descriptor, offset, self.size, os.POSIX_FADV_WILLNEED)
 
-    def _offsets(self, rows: np.ndarray) -> list[int]:
-        return (self.start + rows * self.size).tolist()
+    def _offsets(self, rows: np.ndarray) -> np.ndarray:
+        return self.start + rows * self.size
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,13 @@ def predict_logits(module: nn.Module, inputs: Tensor | DiskPixels) -> Tensor:
     was_training = module.training
     module.eval()
     try:
-        batches = map(torch.as_tensor, blocks(inputs, max(1, values_a_batch // values_an_example)))
-        return torch.cat([module(batch.to(device)) for batch in batches]).cpu()
+        length = max(1, values_a_batch // values_an_example)
+        for index, batch in enumerate(blocks(inputs, length)):
+            output = module(torch.as_tensor(batch).to(device))
+            # Small results kept between each batch's large blocks would stop malloc reusing those.
+            if index == 0:
+                outputs = output.new_empty(len(inputs), *output.shape[1:])
+            outputs[index * length : (index + 1) * length] = output
+        return outputs.cpu()
     finally:
         module.train(was_training)

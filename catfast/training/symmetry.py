@@ -11,15 +11,15 @@ def orientation_matters(images: Tensor, labels: Tensor) -> bool:
 
     They do for digits, letters and arrows, and do not for most photographs.
     """
-    lopsided = images.float() - images.flip(2)
     means, chance = [], 0.0
     for label in (0, 1):
-        members = lopsided[labels == label]
+        members = images[labels == label]
         if len(members) < 2:
             return False
-        mean = members.mean(0)
+        lopsided = members.float().sub_(members.flip(2))
+        mean = lopsided.mean(0)
         means.append(mean)
-        chance += _square_sum(members - mean) / (len(members) * (len(members) - 1))
+        chance += _square_sum(lopsided.sub_(mean)) / (len(members) * (len(members) - 1))
     return _square_sum(means[1] - means[0]) > _CHANCE_LIMIT * chance
 
 

@@ -185,6 +185,14 @@ def test_a_file_that_changes_during_the_run(tmp_path, size):
         np.asarray(features(dataset))
 
 
+def test_rows_past_the_end_and_failed_reads(tmp_path):
+    pixels = features(read(hdf5(tmp_path), memory_budget=0)[0])
+    with pytest.raises(CatfastError, match="changed during the run"):
+        pixels.file.read(np.arange(10 * len(X)))
+    with pytest.raises(CatfastError, match=r"Cannot read .*a\.h5: Invalid argument"):
+        pixels.file.read(np.array([-(10**6)]))
+
+
 def test_a_damaged_chunk_is_not_blamed_on_the_cache(tmp_path):
     path = hdf5(tmp_path, chunks=(7, 16, 16, 3), compression="gzip")
     with h5py.File(path, "a") as file:

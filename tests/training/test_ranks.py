@@ -79,7 +79,8 @@ def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
     )
 
 
-def test_a_terminated_run_resumes_bit_for_bit(data, two_ranks, tmp_path):
+@pytest.mark.usefixtures("cache")
+def test_a_terminated_run_resumes_bit_for_bit_though_it_streams(data, two_ranks, tmp_path):
     process = torchrun(data, tmp_path)
     for line in process.stderr:
         if "cnn: epoch" in line:
@@ -87,7 +88,8 @@ def test_a_terminated_run_resumes_bit_for_bit(data, two_ranks, tmp_path):
     process.send_signal(signal.SIGTERM)
     process.communicate()
     assert 0 < checkpoints.decode(tmp_path / checkpoints.FILE_NAME)[1]["cnn"].steps < 160
-    _, err = finish(torchrun(data, tmp_path, "--resume"))
+    _, err = finish(torchrun(data, tmp_path, "--resume", "--memory-budget", "1kB"))
+    assert err.count("Pictures stream from disk") == 1
     assert err.count("Resuming the run") == 1
     for name in ("lr.safetensors", "cnn.safetensors"):
         assert (tmp_path / name).read_bytes() == (two_ranks / name).read_bytes()
