@@ -39,6 +39,14 @@ def histories(folder):
     return {kind: model["history"] for kind, model in models.items()}
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell starts background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     return catfast.fit(pictures(), out=tmp_path_factory.mktemp("unbroken"), **OPTIONS).folder
