@@ -20,7 +20,8 @@ class Budget:
     ) -> None:
         # Under torchrun, each of a machine's ranks holds all the data.
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self.size = total_memory() / 2 / ranks if size is None else _in_bytes(size)
+        memory = total_memory() / ranks
+        self.size = memory / 2 if size is None else min(_in_bytes(size), memory)
         self.left = self.size
         self.notify = notify
 
@@ -35,7 +36,7 @@ class Budget:
             return True
         self.notify(
             f"Pictures stream from disk, to stay within a --memory-budget of "
-            f"{self.size / 1e6:,.0f} MB."
+            f"{self.size / 1e6:,g} MB."
         )
         return False
 

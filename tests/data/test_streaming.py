@@ -278,6 +278,7 @@ def test_what_is_no_size(size):
 def test_the_ranks_of_a_machine_share_the_default(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert Budget().size == limits.total_memory() / 8
+    assert Budget("1000TB").size == limits.total_memory() / 4
 
 
 def test_the_limits_of_control_groups(tmp_path):
