@@ -18,7 +18,12 @@ from benchmarks.records import Comparison, Timing, duration, megabytes
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 CHARTED = ("test_bce", "test_adam", "test_linear_bce", "test_estimator")
-OPTIONAL_PEER = "DeepSpeedCPUAdam"
+# Candidates that get a column of their own, and do not count as the fastest peer.
+SIDE_COLUMNS = {
+    "DeepSpeedCPUAdam": "Over DeepSpeed",
+    "catfast, plain float32": "Over its own float32",
+    "textbook loop, float32": "Over the textbook loop",
+}
 
 
 def saved(name: str) -> list[Comparison]:
@@ -39,7 +44,7 @@ def merge(name: str, source: Path) -> None:
 
 
 def fastest_peer(comparison: Comparison) -> Timing:
-    peers = [timing for timing in comparison.timings[1:] if timing.name != OPTIONAL_PEER]
+    peers = [timing for timing in comparison.timings[1:] if timing.name not in SIDE_COLUMNS]
     return min(peers, key=lambda timing: timing.median)
 
 
@@ -52,8 +57,8 @@ def cells(comparison: Comparison) -> dict[str, str]:
         "Speed-up": f"**{comparison.speedup_over(peer):.2f}×**",
     }
     for timing in comparison.timings:
-        if timing.name == OPTIONAL_PEER:
-            row["Over DeepSpeed"] = f"{comparison.speedup_over(timing):.2f}×"
+        if timing.name in SIDE_COLUMNS:
+            row[SIDE_COLUMNS[timing.name]] = f"{comparison.speedup_over(timing):.2f}×"
     if ours.peak_bytes is not None and peer.peak_bytes is not None and peer.peak_bytes > 2**19:
         row["Peak memory (peer)"] = f"{megabytes(ours.peak_bytes)} ({megabytes(peer.peak_bytes)})"
     # Below a millisecond the data is in a CPU's cache, and memory is not what limits it.
@@ -63,7 +68,9 @@ def cells(comparison: Comparison) -> dict[str, str]:
 
 
 def table(name: str, topics: list[str]) -> str:
-    rows = [cells(comparison) for comparison in saved(name) if comparison.topic in topics]
+    # Augmentation is compared with the step that it is part of, which is no peer.
+    chosen = [c for c in saved(name) if c.topic in topics and not c.work.startswith("augmentation")]
+    rows = [cells(comparison) for comparison in chosen]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

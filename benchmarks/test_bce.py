@@ -60,6 +60,9 @@ def test_loss(compare, device, variant, size):
         name: forward_and_backward(form, logits, target, **options) for name, form in forms.items()
     }
     validate(candidates, logits, target, **options)
+    if variant != "float32":
+        plain = logits.detach().float().requires_grad_(), target.float()
+        candidates["catfast, plain float32"] = forward_and_backward(forms["catfast"], *plain)
     compare(
         f"loss, {variant}, {size} elements",
         candidates,

@@ -29,7 +29,7 @@ def _loss_settings(
     pos_scale = 1.0
     if pos_weight is not None and not isinstance(pos_weight, Tensor):
         pos_scale, pos_weight = float(pos_weight), None
-    if not input.is_cpu:
+    if (weight is not None or pos_weight is not None) and not input.is_cpu:
         weight, pos_weight = (
             # torch lets a 0-d tensor on the CPU go with any device.
             each.to(input.device) if each is not None and each.dim() == 0 else each

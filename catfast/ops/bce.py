@@ -90,7 +90,8 @@ def _fused(
     options: Sequence[float],
     at_least_float32: bool,
 ) -> Tensor:
-    if wants_grad(weight) or wants_grad(pos_weight):
+    weighted = weight is not None or pos_weight is not None
+    if weighted and (wants_grad(weight) or wants_grad(pos_weight)):
         return bce_plain(input, target, weight, pos_weight, reduction, options, at_least_float32)
     if not (is_grad_enabled() and (input.requires_grad or target.requires_grad)):
         return _forward(input, target, weight, pos_weight, reduction, options, at_least_float32)[0]

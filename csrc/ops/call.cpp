@@ -28,7 +28,8 @@ Tensor Call::empty(Extents sizes, Extents strides, const ElementType& type) cons
     fail("out of memory on ", device_, ": could not allocate ", bytes, " bytes");
   }
   Tensor tensor(handle);
-  if (device_.is_cpu()) prefer_huge_pages(uintptr_t(tensor.mutable_data_ptr()), bytes);
+  if (bytes >= kHugePage && device_.is_cpu())
+    prefer_huge_pages(uintptr_t(tensor.mutable_data_ptr()), bytes);
   return tensor;
 }
 
