@@ -51,7 +51,16 @@ def compare(benchmark, request):
                     measure.seconds_per_call(candidates[name], calls[name], device)
                 )
 
-        benchmark.pedantic(lambda: take_turn(ours), setup=lambda: take_turn(*peers), rounds=rounds)
+        # Bandwidth takes its turn too, since a shared machine's changes by the minute. For less
+        # data than the caches hold, it is no limit.
+        bandwidths = []
+
+        def others():
+            if moved_bytes and moved_bytes > 10**8:
+                bandwidths.append(measure.bandwidth(device))
+            take_turn(*peers)
+
+        benchmark.pedantic(lambda: take_turn(ours), setup=others, rounds=rounds)
         benchmark.stats.stats.data[:] = samples[ours]  # its table then shows a call, not a turn
 
         timings = [
@@ -64,7 +73,9 @@ def compare(benchmark, request):
             )
             for name, seconds in samples.items()
         ]
-        share = moved_bytes and moved_bytes / timings[0].median / measure.bandwidth(device)
+        share = None
+        if bandwidths:
+            share = moved_bytes / timings[0].median / statistics.median(bandwidths)
         comparison = Comparison(request.node.path.stem, work, device, rounds, timings, share)
         benchmark.extra_info.update(comparison.to_dict())
         comparisons.append(comparison)

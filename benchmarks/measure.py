@@ -52,16 +52,21 @@ def peak_bytes(work: Work, device: str) -> int:
 
 
 @functools.cache
+def _streamed_arrays(device: str) -> torch.Tensor:
+    return torch.ones(2, 2**27, device=device)
+
+
 def bandwidth(device: str) -> float:
     """Bytes read and written a second by the best of torch's streaming operations on 512 MB."""
-    first, second = torch.ones(2, 2**27, device=device)
+    first, second = _streamed_arrays(device)
     streams = [(lambda: first.copy_(second), 2)]
     if device == "cpu":
         # A CPU reads what it is about to overwrite, so in-place operations count more of its work.
         streams += [(lambda: first.add_(second), 3), (first.neg_, 2)]
+    calls = 1 if device == "cpu" else 10
     return max(
-        arrays * first.nbytes / seconds_per_call(stream, 3, device)
-        for stream, arrays in streams * 3
+        arrays * first.nbytes / seconds_per_call(stream, calls, device)
+        for stream, arrays in streams
     )
 
 

@@ -61,8 +61,7 @@ def cells(comparison: Comparison) -> dict[str, str]:
             row[SIDE_COLUMNS[timing.name]] = f"{comparison.speedup_over(timing):.2f}×"
     if ours.peak_bytes is not None and peer.peak_bytes is not None and peer.peak_bytes > 2**19:
         row["Peak memory (peer)"] = f"{megabytes(ours.peak_bytes)} ({megabytes(peer.peak_bytes)})"
-    # Below a millisecond the data is in a CPU's cache, and memory is not what limits it.
-    if comparison.bandwidth_share and (ours.median > 1e-3 or comparison.device != "cpu"):
+    if comparison.bandwidth_share:
         row["Bandwidth"] = f"{comparison.bandwidth_share:.0%}"
     return row
 

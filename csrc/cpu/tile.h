@@ -34,6 +34,18 @@ void convert_run(To* __restrict to, const From* __restrict from, int64_t count) 
   for (int64_t i = done; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 
+// A conversion is a burst of reads between long stretches of arithmetic. Asking for the next tile
+// now lets the two overlap.
+template <class Stored>
+CATFAST_INLINE void prefetch_after(const Stored* run, int count) {
+  if (count < kTile) return;
+  // As a number, since the address may lie past the end.
+  const uintptr_t next = uintptr_t(run + kTile);
+  for (size_t byte = 0; byte < kTile * sizeof(Stored); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<void*>(next + byte), 0, 2);
+  }
+}
+
 template <class T>
 constexpr Dtype kDtypeOf = std::is_same_v<T, double> ? Dtype::kFloat64 : Dtype::kFloat32;
 
@@ -78,6 +90,7 @@ class TileReader {
         T* to = tile_ + done;
         if (stride == 1) {
           convert_run(to, from, run);
+          prefetch_after(from, run);
         } else if (stride == 0) {
           const T value = convert<T>(*from);
           for (int i = 0; i < run; ++i) to[i] = value;
