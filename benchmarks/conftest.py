@@ -16,6 +16,8 @@ comparisons: list[Comparison] = []
 
 
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("benchmark") and not config.pluginmanager.hasplugin("benchmark"):
+        raise pytest.UsageError('--benchmark needs pytest-benchmark: pip install ".[test]"')
     if not config.getoption("benchmark"):
         for item in items:
             if Path(__file__).parent in item.path.parents:
