@@ -13,7 +13,10 @@ constexpr int64_t kSizeForThreads = 65536;
 
 template <class Stored>
 double block_sum(const Stored* data, int count) {
-  return tile_sum(count, [&](int i) { return widen(data[i]) * widen(data[i]); });
+  return without_overflow<Stored>([&](auto zero) {
+    using T = decltype(zero);
+    return tile_sum(count, [&](int i) { return convert<T>(data[i]) * convert<T>(data[i]); });
+  });
 }
 
 }  // namespace

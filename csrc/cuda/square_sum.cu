@@ -20,12 +20,12 @@ struct Result {
   __device__ void finish(double sum) const { *place = sum; }
 };
 
-template <class Stored>
+template <class Stored, class T>
 __device__ __forceinline__ double chunk_sum(const SquareSumTensor& tensor, int64_t chunk) {
   constexpr int N = kPackSize<Stored>;
-  Wide<Stored> sum = 0;
+  T sum = 0;
   const auto add = [&](const auto& pack) {
-    for (Stored item : pack.items) sum += widen(item) * widen(item);
+    for (Stored item : pack.items) sum += convert<T>(item) * convert<T>(item);
   };
   walk_chunk<N>(
       chunk, tensor.size, aligned(tensor.data),
@@ -43,7 +43,10 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t chunk = list.items[0].first_chunk + blockIdx.x; chunk < end; chunk += gridDim.x) {
     const Listed& item = owner_of(chunk, list.items, list.count);
     sum += with_floating(item.tensor.dtype, [&](auto zero) {
-      return chunk_sum<decltype(zero)>(item.tensor, chunk - item.first_chunk);
+      using Stored = decltype(zero);
+      return without_overflow<Stored>([&](auto wide) {
+        return chunk_sum<Stored, decltype(wide)>(item.tensor, chunk - item.first_chunk);
+      });
     });
   }
   sum = block_sum(sum);

@@ -2,8 +2,20 @@
 #pragma once
 
 #include "jobs/operand.h"
+#include "math/elementary.h"
 
 namespace catfast {
+
+// sum(zero) adds a run's squares in the zero's type. Those of exploding gradients overflow float,
+// and are added again in double.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Stored, class Sum>
+CATFAST_INLINE double without_overflow(const Sum& sum) {
+  const double quick = sum(Wide<Stored>{});
+  return quick <= Format<double>::kLargest ? quick : sum(double{});
+}
 
 struct SquareSumTensor {
   int64_t size;

@@ -165,6 +165,23 @@ def test_clipping_spans_the_groups_and_leaves_the_gradients(device):
     assert [param.grad.item() for param in params] == [3, 4]
 
 
+def test_exploding_gradients_are_clipped_too(device):
+    twins = Twins([torch.randn(50, device=device)], max_grad_norm=1.0, eps=1e-2)
+    twins.step(lambda param: 1e25 * torch.randn(50))
+    twins.check(0)
+
+
+def test_a_saved_residual_keeps_its_meaning(device):
+    param = torch.ones(1, dtype=torch.bfloat16, device=device)
+    optimizer = Adam([param], lr=2**-10, betas=(0, 0), eps=0)
+    state = {"step": torch.tensor(3.0), "exp_avg": torch.ones(1), "exp_avg_sq": torch.ones(1)}
+    state["residual"] = torch.tensor([2**14], dtype=torch.int16)  # a quarter of 2**-7
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": {0: state}})
+    param.grad = torch.ones_like(param)
+    optimizer.step()
+    assert (param.item(), optimizer.state[param]["residual"].item()) == (1, 2**13)
+
+
 def test_parameters_whose_data_is_replaced(device):
     param = torch.randn(4, 5, device=device)
     twins = Twins([param])
