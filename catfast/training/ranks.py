@@ -1,8 +1,10 @@
 """The processes that torchrun starts. Outside `joined`, there is one and nothing is sent."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -35,12 +37,18 @@ def joined(device: torch.device) -> Iterator[torch.device]:
                 "Lower --nproc-per-node, or use --device cpu."
             )
         torch.cuda.set_device(device)
+    # While anything refers to the group its threads live on, and one that is still busy when Python
+    # exits aborts the process. DistributedDataParallel imports these, whose default arguments
+    # would keep a group that exists by then.
+    import_module("torch._dynamo")
+    import_module("torch.distributed.nn")
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     _rank, _count = distributed.get_rank(), distributed.get_world_size()
     try:
         yield device
     finally:
         _rank, _count = 0, 1
+        gc.collect()  # A finished DistributedDataParallel may linger in a cycle.
         distributed.destroy_process_group()
 
 

@@ -48,7 +48,7 @@ class Step:
                     f"A batch of {recipe.batch_size} is too small to share among {ranks.count()} "
                     f"ranks. Use a --batch-size of {fewest} or more, or fewer ranks."
                 )
-            self._forward = DistributedDataParallel(model, broadcast_buffers=False)
+            self._forward = DistributedDataParallel(model)
 
     def __call__(self, batch: tuple[Tensor, ...], lr: float) -> None:
         self.lr.fill_(lr)

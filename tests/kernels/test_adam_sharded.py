@@ -57,7 +57,8 @@ def check_rank(rank, store):
     optimizer.step()
     assert optimizer.state[params[2]]["exp_avg"].item() == pytest.approx(0.1 * 4 / 2)
     distributed.barrier()
-    distributed.destroy_process_group()
+    # The mesh keeps gloo's threads alive, and they can abort a Python that exits normally.
+    os._exit(0)
 
 
 @pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")

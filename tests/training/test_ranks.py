@@ -24,23 +24,13 @@ def data(tmp_path_factory):
     return path
 
 
-def torchrun(data, out, *options):
+def launch(*program):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    train = ["--data", data, "--out", out, "--device", "cpu", "--batch-size", 7, "--epochs", 40]
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *launcher,
-            "-m",
-            "catfast.train",
-            *map(str, train),
-            *options,
-        ],
+        [sys.executable, "-m", "torch.distributed.run", *launcher, *map(str, program)],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -48,9 +38,15 @@ def torchrun(data, out, *options):
     )
 
 
+def torchrun(data, out, *options):
+    train = ["--data", data, "--out", out, "--device", "cpu", "--batch-size", 7, "--epochs", 100]
+    return launch("-m", "catfast.train", *train, *options)
+
+
 def finish(process):
     out, err = process.communicate()
     assert process.returncode == 0, err
+    assert "deprecated" not in err
     return out, err
 
 
@@ -63,7 +59,7 @@ def two_ranks(data, tmp_path_factory):
 
 
 def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
-    alone = catfast.fit(data, "lr", device="cpu", batch_size=7, epochs=40, out=tmp_path)
+    alone = catfast.fit(data, "lr", device="cpu", batch_size=7, epochs=100, out=tmp_path)
     found, wanted = (load_file(folder / "lr.safetensors") for folder in (two_ranks, tmp_path))
     for name in wanted:
         np.testing.assert_allclose(found[name], wanted[name], rtol=1e-4, atol=1e-5)
@@ -79,6 +75,19 @@ def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
     )
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_group_outlives_a_run(data):
+    program = f"""
+import catfast, gc, pathlib
+gc.disable()
+catfast.fit({str(data)!r}, "lr", epochs=1, device="cpu", distributed=True)
+print([task.read_text() for task in pathlib.Path("/proc/self/task").glob("*/comm")])
+"""
+    out, _ = finish(launch("--no-python", sys.executable, "-c", program))
+    assert out.count("[") == 2
+    assert "gloo" not in out
+
+
 @pytest.mark.usefixtures("cache")
 def test_a_terminated_run_resumes_bit_for_bit_though_it_streams(data, two_ranks, tmp_path):
     process = torchrun(data, tmp_path)
@@ -87,7 +96,7 @@ def test_a_terminated_run_resumes_bit_for_bit_though_it_streams(data, two_ranks,
             break
     process.send_signal(signal.SIGTERM)
     process.communicate()
-    assert 0 < checkpoints.decode(tmp_path / checkpoints.FILE_NAME)[1]["cnn"].steps < 160
+    assert 0 < checkpoints.decode(tmp_path / checkpoints.FILE_NAME)[1]["cnn"].steps < 400
     _, err = finish(torchrun(data, tmp_path, "--resume", "--memory-budget", "1kB"))
     assert err.count("Pictures stream from disk") == 1
     assert err.count("Resuming the run") == 1

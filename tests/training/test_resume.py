@@ -181,6 +181,8 @@ def test_a_full_disk_leaves_the_earlier_checkpoint(steps, tmp_path, monkeypatch)
     stop_at(steps, 3, tmp_path)
     before = (tmp_path / checkpoints.FILE_NAME).read_bytes()
 
+    monkeypatch.setattr(checkpoints, "_SHORTEST_INTERVAL", 3600)  # however slow the machine is
+
     def full(descriptor):
         raise OSError(28, os.strerror(28))
 
