@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -72,15 +71,15 @@ def _fit(
     value, grad = _start(problem, point, enough=max(8192, 64 * columns))
     iterations, length, converged = 0, _FIRST_ROUND, False
 
-    def count(best: tuple[np.ndarray, float, np.ndarray]) -> None:
+    def fit_at(point: np.ndarray, value: float) -> LogisticFit:
+        weight, bias = torch.from_numpy(point[:-1]), point[-1].item()
+        return LogisticFit(weight, bias, value, iterations, converged)
+
+    def count(point: np.ndarray, value: float) -> None:
         nonlocal iterations
         iterations += 1
         if on_iteration:
-            on_iteration(
-                LogisticFit(
-                    torch.from_numpy(best[0][:-1]), best[0][-1].item(), best[1], iterations, False
-                )
-            )
+            on_iteration(fit_at(point, value))
 
     while iterations < max_iterations and not converged:
         # All the correlations are worth their cost once the passes so far have cost as much.
@@ -94,7 +93,7 @@ def _fit(
         converged = run.minimise(tolerance, budget, count)
         point, value, grad = run.best
         length *= 2
-    return LogisticFit(torch.from_numpy(point[:-1]), point[-1].item(), value, iterations, converged)
+    return fit_at(point, value)
 
 
 def _start(problem: Problem, point: np.ndarray, enough: int) -> tuple[float, np.ndarray]:
@@ -141,8 +140,10 @@ class _Round:
                 self.best = point, value, grad
         return value / self._unit**2, whitened / self._unit
 
-    def minimise(self, tolerance: float, budget: int, on_iteration: Callable[[Any], None]) -> bool:
-        """Calls `on_iteration(best)` after each iteration, and returns whether the fit is done."""
+    def minimise(
+        self, tolerance: float, budget: int, on_iteration: Callable[[np.ndarray, float], None]
+    ) -> bool:
+        """Reports the best point and value after each iteration; says whether the fit is done."""
         if abs(self._first[1]).max() <= tolerance or self._unit < 1e-100:
             return True
         result = minimize(
@@ -150,7 +151,7 @@ class _Round:
             np.zeros(len(self._origin)),
             method="L-BFGS-B",
             jac=True,
-            callback=lambda _: on_iteration(self.best),
+            callback=lambda _: on_iteration(*self.best[:2]),
             options={
                 "maxiter": budget,
                 "gtol": tolerance / self._unit,
