@@ -18,11 +18,9 @@ struct Pack {
 
   // What one instruction moves.
   static constexpr int kBytes = sizeof(T) * N;
-  using Word =
-      std::conditional_t < N == 1 ||
-      kBytes<
-          4, T,
-          std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
+  static constexpr bool kOneByOne = N == 1 || kBytes < 4;
+  using Vector = std::conditional_t<kBytes == 8, uint2, uint4>;
+  using Word = std::conditional_t<kOneByOne, T, std::conditional_t<kBytes == 4, uint32_t, Vector>>;
   static constexpr int kWords = kBytes / sizeof(Word);
 
   // `first` counts elements; the address must be aligned to the pack's size, up to 16 bytes.
