@@ -12,10 +12,16 @@ target_include_directories(catfast_native PRIVATE "${CMAKE_BINARY_DIR}")
 target_link_libraries(catfast_native PRIVATE operators)
 install(TARGETS catfast_native DESTINATION .)
 
+set(KERNEL_FLAGS "" CACHE STRING "More compiler options for the CPU kernels")
+
 function(add_instruction_set name)
   add_kernels(${name} cpu/*.cpp)
+  target_compile_definitions(${name} PRIVATE CATFAST_ON_CPU)
   # These let the formulas vectorise. Never -ffast-math: it breaks infinities and rounding tricks.
   target_compile_options(${name} PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math ${ARGN})
+  target_compile_options(${name} PRIVATE "SHELL:${KERNEL_FLAGS}")
+  # Clang's scheduler undoes the interleaving of csrc/cpu/vector.h, which costs a third of the speed.
+  target_compile_options(${name} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-mllvm -enable-misched=0>")
   target_sources(catfast_native PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 

@@ -39,26 +39,26 @@ class Sanitizer:
 
 
 # The tests of sizes, layouts and options. Long runs and compilers add no new accesses.
-BOUNDS = "random or every_tail or every_size or every_width or layouts or empty or one_launch"
+BOUNDS = "random or every_tail or every_size or _width or layouts or empty or one_launch or twice"
 SANITIZERS = {
     "address": Sanitizer(
         "-O1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all",
         "libasan.so",
-        f"not plain and not cuda and ({BOUNDS} or pool_norm and matches and not float64-)",
+        f"not plain and not cuda and ({BOUNDS} or pool and matches and not float64-)",
         (
             Fault(
                 "an off-by-one tail",
-                "cuda/pack.cuh",
-                "if (i < count) static_cast<Stored*>",
-                "if (i <= count) static_cast<Stored*>",
+                "cuda/operand.cuh",
+                "i % N < count(i / N)",
+                "i % N <= count(i / N)",
                 "test_every_tail_length[emulated-torch.float32]",
                 "heap-buffer-overflow",
             ),
             Fault(
                 "a misaligned vector load",
                 "cuda/adam.cu",
-                "tensor.size, packed,",
-                "tensor.size, true || packed,",
+                "= packed ?",
+                "= true || packed ?",
                 "test_every_size_and_offset_is_updated_exactly[emulated-torch.float32]",
                 "misaligned address",
             ),
@@ -67,7 +67,8 @@ SANITIZERS = {
     "thread": Sanitizer(
         "-O1 -fsanitize=thread",
         "libtsan.so",
-        "emulated and (threads or one_launch or layouts and not test_bce and not test_adam)",
+        "emulated and (threads or one_launch or odd_width"
+        " or layouts and not test_bce and not test_adam)",
         (
             Fault(
                 "a removed barrier",

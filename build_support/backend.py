@@ -6,6 +6,8 @@ import environment
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
 
+environment.add_unactivated_venv_to_path()
+
 
 def missing_tools() -> list[str]:
     torch = [] if environment.find_torch() else ["torch>={}.{}".format(*environment.OLDEST_TORCH)]

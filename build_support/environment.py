@@ -32,12 +32,31 @@ class Driver:
     cuda: Version
     archs: tuple[str, ...]
 
+    def newest_toolkit(self) -> int:
+        """The major version of the newest CUDA whose code runs here. CUDA 13 dropped Volta."""
+        only_volta = 70 <= max(map(int, self.archs), default=0) < 75
+        return min(self.cuda[0], 12) if only_volta else self.cuda[0]
+
+
+def add_unactivated_venv_to_path() -> None:
+    """With nothing activated, uv installs into the nearest .venv, from the user's folder up.
+
+    On the PATH, it is found by package_folders() in this process and later under CMake.
+    """
+    # The build runs in the source folder, but inherits the shell's PWD.
+    start = Path(os.environ.get("PWD") or Path.cwd())
+    for folder in (start, *start.parents, Path.cwd()):
+        if os.path.isfile(folder / ".venv" / "pyvenv.cfg"):
+            os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(folder / ".venv/bin")])
+            return
+
 
 def package_folders() -> list[Path]:
     """Where packages may be: first the environment being installed into, then the build's own.
 
     pip's isolated build hides that environment from sys.path but not from sysconfig. uv builds in
-    an environment of its own, and leaves the active one in PATH.
+    an environment of its own, and leaves the active one in PATH; that may also be the interpreter's
+    own, as with conda or `--system`.
     """
     folders = [Path(sysconfig.get_path("platlib"))]
     folders += [Path(entry) for entry in sys.path if entry]
@@ -46,6 +65,7 @@ def package_folders() -> list[Path]:
         if (prefix / "pyvenv.cfg").is_file():
             folders += prefix.glob("lib/python*/site-packages")
     folders.append(Path(sysconfig.get_path("platlib", f"{os.name}_user")))
+    folders.append(Path(sysconfig.get_path("platlib", vars={"platbase": sys.base_exec_prefix})))
     return folders
 
 
@@ -95,7 +115,7 @@ def ask_nvcc(nvcc: str, option: str) -> str:
 
 
 def find_nvcc(driver: Driver | None) -> str | None:
-    """The first nvcc that is new enough, and whose code the driver can run."""
+    """The first nvcc that is new enough, and whose code the driver and the GPU can run."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     candidates = [os.environ.get("CUDACXX"), f"{home}/bin/nvcc", "nvcc"]
     if driver or cuda_choice() == "1":
@@ -104,7 +124,7 @@ def find_nvcc(driver: Driver | None) -> str | None:
     for nvcc in filter(None, (shutil.which(name) for name in candidates if name)):
         release = re.search(r"release (\d+\.\d+)", ask_nvcc(nvcc, "--version"))
         version = major_minor(release[1]) if release else (0, 0)
-        if version >= OLDEST_CUDA and (driver is None or version[0] <= driver.cuda[0]):
+        if version >= OLDEST_CUDA and (driver is None or version[0] <= driver.newest_toolkit()):
             return nvcc
     return None
 
@@ -122,12 +142,12 @@ def nvcc_requirements(driver: Driver | None) -> list[str]:
     if not wanted or sys.platform != "linux" or find_nvcc(driver):
         return []
     # NVIDIA's CUDA 12 packages hold no nvcc. Code from 13.0 runs on every later driver.
-    return [] if driver and driver.cuda < (13, 0) else ["cuda-toolkit[nvcc,cccl]==13.0.*"]
+    return [] if driver and driver.newest_toolkit() < 13 else ["cuda-toolkit[nvcc,cccl]==13.0.*"]
 
 
 def choose_archs(known: list[str], driver: Driver | None, asked: str) -> list[str]:
     """CMake's names: "90-real" for machine code, "90-virtual" for PTX."""
-    if asked:
+    if asked not in ("", "native"):
         for name, numbers in ARCH_NAMES.items():
             asked = asked.replace(name, numbers)
         archs = []
@@ -148,6 +168,17 @@ def choose_archs(known: list[str], driver: Driver | None, asked: str) -> list[st
     return [f"{arch}-real" for arch in present] + [f"{present[-1]}-virtual"]
 
 
+def why_no_nvcc(driver: Driver | None) -> str:
+    if driver is None or driver.newest_toolkit() >= 13:
+        return "there was no nvcc; reinstall where the GPU is, or with CATFAST_CUDA=1"
+    if driver.cuda < OLDEST_CUDA:
+        return "the driver runs only CUDA {}.{}; update it and reinstall".format(*driver.cuda)
+    return (
+        f"this {'driver' if driver.cuda < (13, 0) else 'GPU'} needs the nvcc of CUDA 12; run "
+        "`conda create -p DIR -c conda-forge cuda-nvcc=12` and reinstall with CUDA_HOME=DIR"
+    )
+
+
 def cuda_plan() -> dict[str, str]:
     def without(reason: str) -> dict[str, str]:
         return {"NVCC": "", "CUDA_ARCHS": "", "WHY_NO_CUDA": reason}
@@ -160,13 +191,7 @@ def cuda_plan() -> dict[str, str]:
         known = re.findall(r"sm_(\d+)\b", ask_nvcc(nvcc, "--list-gpu-code"))
         archs = choose_archs(known, driver, os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
         return {"NVCC": nvcc, "CUDA_ARCHS": ";".join(archs), "WHY_NO_CUDA": ""}
-    if driver and driver.cuda < (13, 0):
-        reason = (
-            "there was no nvcc for this driver's CUDA {}.{}; install a CUDA 12 toolkit, "
-            "or driver 580 or later, and reinstall".format(*driver.cuda)
-        )
-    else:
-        reason = "there was no nvcc; reinstall where the GPU is, or with CATFAST_CUDA=1"
+    reason = why_no_nvcc(driver)
     if cuda_choice() == "1":
         raise SystemExit(f"CATFAST_CUDA=1 is set, but {reason}")
     return without(reason)

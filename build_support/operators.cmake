@@ -19,12 +19,22 @@ set(CMAKE_SKIP_RPATH ON)
 add_library(torch_abi INTERFACE)
 target_include_directories(torch_abi SYSTEM INTERFACE "${TORCH_DIR}/include")
 target_compile_definitions(torch_abi INTERFACE TORCH_TARGET_VERSION=0x020A000000000000)
+# torch's error messages quote the path of the file.
+target_compile_options(torch_abi INTERFACE "-ffile-prefix-map=${CMAKE_SOURCE_DIR}/=")
 target_link_directories(torch_abi INTERFACE "${TORCH_DIR}/lib")
 target_link_libraries(torch_abi INTERFACE torch_cpu ${CMAKE_DL_LIBS})
 
+# Python may run with an older C++ library than the compiler's, as when one of the two is conda's.
+# A sanitizer needs the shared one, to see exceptions.
+include(CheckLinkerFlag)
+set(own_runtime -static-libstdc++ LINKER:--exclude-libs,ALL)
+check_linker_flag(CXX "${own_runtime}" has_static_runtime)
+if(has_static_runtime AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_link_options(${own_runtime})
+endif()
+
 include_directories("${CATFAST_SOURCES}")
-add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-ffile-prefix-map=${CMAKE_SOURCE_DIR}/=>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall>")
 
 file(GLOB operator_sources CONFIGURE_DEPENDS "${CATFAST_SOURCES}/ops/*.cpp")
 add_library(operators OBJECT ${operator_sources})

@@ -1,12 +1,14 @@
 // The Python module. Importing it registers the operators; it also offers facts about the build,
-// the choice of instruction set, and a reader for pictures on disk.
+// the choice of instruction set, a reader for pictures on disk, and a walk over Adam's state.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include "backends/cpu.h"
 #include "build_facts.h"
+#include "gather_adam.h"
 #include "ops/check.h"
+#include "ops/held.h"
 #include "ops/pages.h"
 #include "ops/read_rows.h"
 
@@ -36,6 +38,9 @@ PYBIND11_MODULE(catfast_native, module) {
   module.def("set_isa", catfast::set_isa);
   module.def("prefer_huge_pages", catfast::prefer_huge_pages);
   module.def("read_rows", read_rows);
+  module.def("release_held", catfast::release_held);
+  module.def("starts_with_same", catfast::starts_with_same);
+  module.def("gather_adam", catfast::gather_adam);
   module.attr("version") = CATFAST_VERSION;
   module.attr("compiler") = CATFAST_COMPILER;
   module.attr("torch_headers") = CATFAST_TORCH_HEADERS;

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Builds, tests and times catfast on a GPU, without a network, and saves each stage's output.
 #
-#   scripts/on_gpu.sh [build|test|memcheck|racecheck|benchmark|train]...    (default: all)
+#   scripts/on_gpu.sh [build|test|memcheck|racecheck|benchmark[:TOPIC]|train]...    (default: all)
+#
+# A topic is the stem of a file in benchmarks/, such as adam.
 #
 # It needs torch with CUDA, nvcc, cmake, ninja, pybind11, pytest and pytest-benchmark; `train` also
 # needs the package's dependencies. Results go to $OUT, by default gpu-results/.
@@ -32,17 +34,16 @@ sanitize() {
 }
 
 stage_memcheck() {
-  sanitize memcheck "random or every_tail or every_size or every_width or layouts or one_launch"
+  sanitize memcheck "random or every_tail or every_size or every_width or layouts or one_launch or twice"
 }
 
 stage_racecheck() {
-  sanitize racecheck "threads or one_launch or other_layouts"
+  sanitize racecheck "threads or one_launch or other_layouts or every_width or long_rows"
 }
 
 stage_benchmark() {
-  "$python" -m pytest -q -m "cuda and not long" --benchmark \
-    benchmarks/test_{bce,adam,linear_bce,pool_norm,training}.py
-  cp .benchmarks/catfast.json "$out/benchmarks.json"
+  "$python" -m pytest -q -m "cuda and not long" --benchmark "benchmarks/test_$1.py"
+  cp .benchmarks/catfast.json "$out/benchmark-$1.json"
 }
 
 stage_train() {
@@ -52,15 +53,24 @@ stage_train() {
 }
 
 if [ "${1-}" = --one ]; then
-  "stage_$2"
+  "stage_${2%:*}" "${2#*:}"
   exit
 fi
 
 mkdir -p "$out"
 [ $# -gt 0 ] || set -- build test memcheck racecheck benchmark train
-failed=()
+# Compiling the peers takes minutes, so each topic has its own time limit.
+stages=()
 for stage in "$@"; do
+  if [ "$stage" = benchmark ]; then
+    stages+=(benchmark:{bce,adam,linear_bce,pool_norm,training})
+  else
+    stages+=("$stage")
+  fi
+done
+failed=()
+for stage in "${stages[@]}"; do
   echo "== $stage"
-  timeout 470 bash scripts/on_gpu.sh --one "$stage" 2>&1 | tee "$out/$stage.log" || failed+=("$stage")
+  timeout 470 bash scripts/on_gpu.sh --one "$stage" 2>&1 | tee "$out/${stage/:/-}.log" || failed+=("$stage")
 done
 [ ${#failed[@]} -eq 0 ] || { echo "failed: ${failed[*]}" >&2; exit 1; }

@@ -30,6 +30,7 @@ def python(program, **variables):
         (("86",), "", "86-real 86-virtual"),
         (("120",), "", "75-real 80-real 90-real 90-virtual"),  # newer than nvcc: PTX serves it
         (("86",), "8.0;9.0a+PTX", "80-real 90-real 90-virtual"),
+        (("80", "89"), "native", "80-real 89-real 89-virtual"),
         (None, "Turing Ada+PTX", "75-real 89-real 89-virtual"),
     ],
 )
@@ -57,6 +58,53 @@ def test_nvcc_is_fetched_only_where_it_helps(monkeypatch, choice, driver, fetche
     monkeypatch.setenv("CATFAST_CUDA", choice)
     monkeypatch.setattr(environment, "find_nvcc", lambda driver: None)
     assert bool(environment.nvcc_requirements(driver and Driver(driver, ("90",)))) == fetches
+
+
+@pytest.fixture
+def toolkit(tmp_path, monkeypatch):
+    """Makes a folder whose nvcc answers as that of this release does. No other is to be found."""
+
+    def make(release, archs):
+        nvcc = tmp_path / release / "bin" / "nvcc"
+        nvcc.parent.mkdir(parents=True)
+        nvcc.write_text(f"#!/bin/sh\necho release {release}, {archs}\n")
+        nvcc.chmod(0o755)
+        return nvcc
+
+    for name in ("CUDACXX", "CATFAST_CUDA", "TORCH_CUDA_ARCH_LIST"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(environment, "package_folders", list)
+    return make
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="CUDA is built on Linux")
+@pytest.mark.parametrize("driver", [Driver((13, 0), ("70",)), Driver((12, 4), ("80",))], ids=str)
+def test_volta_and_older_drivers_are_led_to_cuda_12(toolkit, monkeypatch, driver):
+    monkeypatch.setattr(environment, "find_driver", lambda: driver)
+    monkeypatch.setenv("PATH", str(toolkit("13.0", "sm_75 sm_80").parent))
+    assert environment.nvcc_requirements(driver) == []
+    assert re.search("cuda-nvcc=12.*CUDA_HOME", environment.cuda_plan()["WHY_NO_CUDA"])
+
+    nvcc = toolkit("12.9", "sm_70 sm_75 sm_80")
+    monkeypatch.setenv("CUDA_HOME", str(nvcc.parent.parent))
+    plan, (arch,) = environment.cuda_plan(), driver.archs
+    assert (plan["NVCC"], plan["CUDA_ARCHS"]) == (str(nvcc), f"{arch}-real;{arch}-virtual")
+
+
+def test_a_driver_too_old_for_any_toolkit_must_be_updated():
+    assert environment.why_no_nvcc(Driver((11, 8), ("80",))).endswith("update it and reinstall")
+
+
+def test_torch_is_found_in_a_venv_that_is_not_activated(tmp_path, monkeypatch):
+    packages = tmp_path / ".venv" / "lib" / "python3.12" / "site-packages"
+    packages.mkdir(parents=True)
+    (tmp_path / ".venv" / "pyvenv.cfg").touch()
+    monkeypatch.setenv("PATH", os.defpath)
+    for folder, found in ((tmp_path.parent, False), (tmp_path / "below", True)):
+        monkeypatch.setenv("PWD", str(folder))
+        environment.add_unactivated_venv_to_path()
+        assert (packages in environment.package_folders()) == found
 
 
 def test_the_drop_ins_load_nothing_heavy_and_need_no_earlier_import_of_torch():

@@ -1,9 +1,23 @@
 """The fused loss as a module."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from catfast.nn.functional import binary_cross_entropy_with_logits
+
+
+def _load_pos_weight(module: Any, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    """A saved tensor replaces a `pos_weight` that was given as a number."""
+    saved = state.get(f"{prefix}pos_weight")
+    if saved is None or module.pos_weight is None or isinstance(module.pos_weight, Tensor):
+        return
+    del module.pos_weight
+    if saved.numel() == 1:  # a number goes with any device
+        module.pos_weight = state.pop(f"{prefix}pos_weight").item()
+    else:
+        module.register_buffer("pos_weight", torch.empty_like(saved))
 
 
 class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
@@ -29,6 +43,7 @@ class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
         self.label_smoothing = label_smoothing
         self.focal_gamma = focal_gamma
         self.ignore_index = ignore_index
+        self.register_load_state_dict_pre_hook(_load_pos_weight)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(

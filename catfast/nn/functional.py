@@ -1,17 +1,20 @@
 """Drop-in functions, named as in torch.nn.functional."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled
+from torch.fx import Proxy
 
 from catfast.ops import linear_bce as linear
 from catfast.ops.bce import bce
+from catfast.ops.private import is_any_autocast_enabled
 
 __all__ = ["binary_cross_entropy_with_logits", "linear_bce"]
 
 _REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
+_TENSORS = Tensor, Proxy  # torch.fx traces with proxies
 
 
 def _loss_settings(
@@ -27,9 +30,9 @@ def _loss_settings(
     if reduction not in _REDUCTIONS:
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
     pos_scale = 1.0
-    if pos_weight is not None and not isinstance(pos_weight, Tensor):
+    if pos_weight is not None and not isinstance(pos_weight, _TENSORS):
         pos_scale, pos_weight = float(pos_weight), None
-    if (weight is not None or pos_weight is not None) and not input.is_cpu:
+    if (weight is not None or pos_weight is not None) and input.is_cpu is False:
         weight, pos_weight = (
             # torch lets a 0-d tensor on the CPU go with any device.
             each.to(input.device) if each is not None and each.dim() == 0 else each
@@ -69,7 +72,7 @@ def binary_cross_entropy_with_logits(
             probability that the logit gives to its target.
         ignore_index: targets equal to this add nothing to the loss, the count or the gradient.
     """
-    if input.shape != target.shape:
+    if type(input) is not Proxy and input.shape != target.shape:
         raise ValueError(
             f"Target size ({target.shape}) must be the same as input size ({input.shape})"
         )
@@ -77,7 +80,7 @@ def binary_cross_entropy_with_logits(
         input, weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
     )
     # As in torch, autocast gives a float32 loss; here without a float32 copy of the logits.
-    autocast = _is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type)
+    autocast = is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type)
     return bce(input, target, *settings, autocast)
 
 
@@ -103,11 +106,21 @@ def linear_bce(
         input: (N, D), floating or uint8, by rows or by columns; it is read in place.
         weight: (1, D).
         bias: (1,), or None.
-        target: (N,).
+        target: (N,), or (N, 1) as the layer's output is. Unreduced losses have its shape.
         sample_weight: what `binary_cross_entropy_with_logits` calls `weight`. The remaining
             options are as there.
     """
+    # A traced graph must serve both shapes.
+    as_column = type(target) is Proxy or target.dim() == 2
+    rows = target
+    if as_column:
+        rows, sample_weight, pos_weight = map(_without_column, (target, sample_weight, pos_weight))
     settings = _loss_settings(
         input, sample_weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
     )
-    return linear.linear_bce(input, weight, bias, target, *settings, float(input_scale))
+    loss = linear.linear_bce(input, weight, bias, rows, *settings, float(input_scale))
+    return loss.view_as(target) if as_column and reduction == "none" else loss
+
+
+def _without_column(value: Any) -> Any:
+    return value.squeeze(-1) if isinstance(value, _TENSORS) else value

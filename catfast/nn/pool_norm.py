@@ -2,32 +2,37 @@
 
 from typing import Any
 
-from torch import Tensor
-from torch.nn.modules.batchnorm import _NormBase
+from torch import Tensor, nn
+from torch.fx import Proxy
+from torch.nn import functional
 
+from catfast.nn.norm_host import NormHost
 from catfast.ops.pool_norm import pool_norm_relu
 
 
-# Not a BatchNorm2d: tools that swap or fold those would silently drop the pool and the ReLU.
-class PoolNormReLU(_NormBase):
-    """`MaxPool2d(2)`, `BatchNorm2d(channels)` and `ReLU` in one operator.
+class PoolNormReLU(NormHost):
+    """`MaxPool2d(2)`, `BatchNorm2d(num_features)` and `ReLU` in one operator.
 
     It takes BatchNorm2d's arguments and has its state dict. It is fastest on channels-last input.
+    Tools that look for batch norms find its child `norm`, and may replace that.
     """
 
-    def __init__(self, channels: int, *args: Any, **kwargs: Any) -> None:
-        super().__init__(channels, *args, **kwargs)
-
     def forward(self, input: Tensor) -> Tensor:
-        if input.dim() != 4:
+        if not self.is_plain_norm:
+            return self.norm(functional.max_pool2d(input, 2)).relu()
+        training: Any = self.training
+        if isinstance(input, Proxy):
+            training = _mode_in_graph(self, input)
+        elif input.dim() != 4:
             raise ValueError(f"input must have shape (N, C, H, W), got {tuple(input.shape)}")
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
-        tracks = self.training and self.track_running_stats and batches is not None
-        if self.training and not tracks:
+        if self.training and not self.track_running_stats:
             mean = variance = None
+        # What this call adds to the count of batches.
+        counted: Any = mean is not None and batches is not None and training
         momentum = self.momentum
         if momentum is None:  # a plain average over all batches
-            momentum = 1 / (float(batches) + 1) if tracks else 0.0  # type: ignore[arg-type]
+            momentum = 0.0 if counted is False else 1 / (batches + counted).clamp(min=1).item()
         weight, bias = self.weight, self.bias
         output = pool_norm_relu(
             input,
@@ -35,10 +40,17 @@ class PoolNormReLU(_NormBase):
             input.new_zeros(self.num_features) if bias is None else bias,
             mean,
             variance,
-            self.training or mean is None,
-            float(momentum),
+            mean is None or training,
+            momentum,
             self.eps,
         )
-        if tracks:
-            batches.add_(1)  # type: ignore[union-attr]
+        if counted is not False:
+            batches.add_(1 * counted)  # type: ignore[union-attr]
         return output
+
+
+def _mode_in_graph(module: nn.Module, input: Proxy) -> Proxy:
+    """`module.training` as a node, so that the traced graph follows `train()` and `eval()`."""
+    tracer: Any = input.tracer
+    path = f"{tracer.path_of_module(module)}.training".lstrip(".")
+    return tracer.create_proxy("get_attr", path, (), {})

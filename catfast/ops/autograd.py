@@ -1,4 +1,4 @@
-"""How the fused operators meet autograd, torch.compile and torch.func.
+"""How the fused operators meet autograd, torch.compile, torch.func and the exporters.
 
 Each has two forms that take the same arguments: one on the kernels, and one in plain PyTorch for
 whatever kernels cannot serve.
@@ -9,42 +9,42 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active
-from torch._C._functorch import is_legacy_batchedtensor
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from catfast.ops.library import LIBRARY, has_kernels
+from catfast.ops.private import is_batched_gradient, is_exporting, is_plainly_eager, is_transformed
 
 Form = Callable[..., Tensor]
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
 
-def _is_transformed() -> bool:
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+def holds_its_data(tensor: Any) -> bool:
+    """False for a proxy, and for a subclass that takes over dispatch."""
+    return getattr(type(tensor), "__torch_dispatch__", None) is Tensor.__torch_dispatch__
 
 
 def differentiable(schema: str, fused: Form, plain: Form) -> Form:
     """Defines a differentiable operator, and returns a function that calls its right form.
 
-    In eager mode that function skips the dispatcher, which would add a fifth to a small call.
+    In eager mode that function skips the dispatcher, which would add a fifth to a small call. A
+    graph that is traced or exported gets the plain form, so that it runs without catfast.
     """
 
     def on_any_device(input: Tensor, *rest: Any) -> Tensor:
-        return (fused if has_kernels(input) else plain)(input, *rest)
+        return (fused if not is_exporting() and has_kernels(input) else plain)(input, *rest)
 
     name = LIBRARY.define(schema)
     LIBRARY.impl(name, on_any_device, "CompositeImplicitAutograd")
     compiled = getattr(torch.ops.catfast, name).default
 
     def call(input: Tensor, other: Tensor, *rest: Any) -> Tensor:
-        if not _is_transformed():
-            if is_compiling():
-                return compiled(input, other, *rest)
-            # A tensor subclass knows torch's own operators only.
-            if type(input) in _ORDINARY and type(other) in _ORDINARY and has_kernels(input):
-                return fused(input, other, *rest)
+        if is_compiling():
+            return (plain if is_exporting() or is_transformed() else compiled)(input, other, *rest)
+        is_ordinary = type(input) in _ORDINARY and type(other) in _ORDINARY
+        is_readable = is_ordinary or (holds_its_data(input) and holds_its_data(other))
+        if is_readable and is_plainly_eager() and has_kernels(input):
+            return fused(input, other, *rest)
         return plain(input, other, *rest)
 
     return call
@@ -66,7 +66,7 @@ def is_known_to_be_one(upstream: Tensor) -> bool:
 
 def needs_plain_backward(upstream: Tensor) -> bool:
     """Whether this backward pass is itself being differentiated or batched."""
-    return is_grad_enabled() or is_legacy_batchedtensor(upstream) or _is_transformed()
+    return is_grad_enabled() or is_batched_gradient(upstream) or is_transformed()
 
 
 def plain_backward(

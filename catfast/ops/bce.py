@@ -9,6 +9,7 @@ from torch import Tensor, is_grad_enabled
 from catfast.ops.autograd import (
     bare_apply,
     differentiable,
+    holds_its_data,
     is_known_to_be_one,
     needs_plain_backward,
     plain_backward,
@@ -102,7 +103,7 @@ def _fused(
         input.requires_grad
         and (len(options) < 4 if reduction == MEAN else reduction != NONE)
         and input.dtype is not torch.float16
-        and type(target) is Tensor
+        and (type(target) is Tensor or holds_its_data(target))
     )
     settings = weight, pos_weight, reduction, options, at_least_float32, with_grad
     return _apply(input, target, settings)

@@ -1,4 +1,5 @@
-"""The loss in plain PyTorch: for devices without kernels, torch.func and higher derivatives."""
+"""The loss in plain PyTorch: for devices without kernels, torch.func, higher derivatives and
+exported graphs."""
 
 from collections.abc import Sequence
 
@@ -6,12 +7,30 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from catfast.ops.private import is_traced
+
 NONE, MEAN, SUM = range(3)
 
 
 def result_dtype(input: Tensor, target: Tensor, at_least_float32: bool) -> torch.dtype:
     dtype = torch.promote_types(input.dtype, target.dtype)
     return torch.promote_types(dtype, torch.float32) if at_least_float32 else dtype
+
+
+def _check(input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    """Arithmetic would broadcast or cast these mistakes into a wrong loss."""
+    if not input.is_floating_point() or target.is_complex():
+        raise RuntimeError(
+            f"input must be floating and target real, got {input.dtype} and {target.dtype}"
+        )
+    losses_shape = torch.broadcast_shapes(
+        *(each.shape for each in (input, target, *weights) if each is not None)
+    )
+    if losses_shape != input.shape or losses_shape != target.shape:
+        raise RuntimeError(
+            f"input has shape {tuple(input.shape)}, but the target and the weights would make that "
+            f"{tuple(losses_shape)}"
+        )
 
 
 def bce_plain(
@@ -23,24 +42,13 @@ def bce_plain(
     options: Sequence[float],
     at_least_float32: bool,
 ) -> Tensor:
-    # Arithmetic would broadcast or cast these mistakes into a wrong loss.
-    if not input.is_floating_point() or target.is_complex():
-        raise RuntimeError(
-            f"input must be floating and target real, got {input.dtype} and {target.dtype}"
-        )
-    losses_shape = torch.broadcast_shapes(
-        *(each.shape for each in (input, target, weight, pos_weight) if each is not None)
-    )
-    if losses_shape != input.shape or losses_shape != target.shape:
-        raise RuntimeError(
-            f"input has shape {tuple(input.shape)}, but the target and the weights would make that "
-            f"{tuple(losses_shape)}"
-        )
+    if not is_traced():
+        _check(input, target, weight, pos_weight)
     pos_scale, smoothing, gamma, *ignored_target = options or (1.0, 0.0, 0.0)
     wide = result_dtype(input, target, True)
     logit, yes = input.to(wide), target.to(wide)
     if ignored_target:
-        ignored = (target if target.is_floating_point() else yes) == ignored_target[0]
+        ignored = target == ignored_target[0]
         logit, yes = logit.masked_fill(ignored, 0), yes.masked_fill(ignored, 0)
     no = 1 - yes
     if smoothing:
@@ -51,11 +59,10 @@ def bce_plain(
 
     # As in the kernels, by the side that the logit is on. The identity holds for either choice of
     # side, so every derivative is right, at zero too, where that of abs() is not.
-    side = torch.ones_like(logit).copysign(logit.detach())
-    positive = side.clamp(min=0)
-    distance, far = logit * side, positive * no + (1 - positive) * weighted_yes
+    positive = (logit > 0).to(wide)
+    distance, far = logit * (2 * positive - 1), positive * no + (1 - positive) * weighted_yes
     # An infinite logit on the right side costs 0, not 0 * inf.
-    limits = torch.finfo(wide)
+    limits = torch.finfo(wide if isinstance(wide, torch.dtype) else torch.float32)  # torch.fx
     reach = torch.where(far == 0, distance.clamp(max=limits.max), distance)
     losses = far * reach - (weighted_yes + no) * logsigmoid(distance)
     if gamma:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from catfast.ops import cuda
+from catfast.ops.private import compiled_call
 
 LIBRARY = torch.library.Library("catfast", "FRAGMENT")
 NARROW_DTYPES = (torch.bfloat16, torch.float16)
@@ -71,4 +72,4 @@ def operator(name: str, fake: Operator, plain: Operator | None = None) -> Operat
     LIBRARY.impl(name, without_kernel, "CompositeExplicitAutograd")
     for key in ("Autograd", "ADInplaceOrView"):
         LIBRARY.impl(name, torch.library.fallthrough_kernel, key)
-    return compiled
+    return compiled_call(compiled)

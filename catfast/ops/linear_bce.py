@@ -1,6 +1,7 @@
 """The fused linear layer and loss: its fake kernel, autograd, and its form in two steps."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,8 +16,9 @@ from catfast.ops.autograd import (
     wants_grad,
 )
 from catfast.ops.bce import bce
-from catfast.ops.bce_plain import MEAN, NONE, bce_plain
+from catfast.ops.bce_plain import MEAN, NONE, bce_plain, result_dtype
 from catfast.ops.library import operator
+from catfast.ops.private import is_traced
 
 NO_GRADIENTS, PARAMETERS, PARAMETERS_AND_LOGITS = range(3)
 
@@ -37,18 +39,15 @@ def _fake(input: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 linear_bce_pass = operator("linear_bce_pass", _fake)
 
 
-def _compute_dtype(input: Tensor, weight: Tensor) -> torch.dtype:
-    return torch.float64 if torch.float64 in (input.dtype, weight.dtype) else torch.float32
-
-
 def _logits(input: Tensor, weight: Tensor, bias: Tensor | None, input_scale: float) -> Tensor:
-    if input.dim() != 2 or weight.shape != (1, input.shape[1]):
+    traced = is_traced()
+    if not traced and (input.dim() != 2 or weight.shape != (1, input.shape[1])):
         raise RuntimeError(
             f"input and weight must have shapes (N, D) and (1, D), got {tuple(input.shape)} and "
             f"{tuple(weight.shape)}"
         )
-    dtype = _compute_dtype(input, weight)
-    with torch.autocast(input.device.type, enabled=False):
+    dtype = result_dtype(input, weight, at_least_float32=True)
+    with nullcontext() if traced else torch.autocast(input.device.type, enabled=False):
         logits = input.to(dtype) @ weight[0].to(dtype) * input_scale
     return logits if bias is None else logits + bias.reshape(())
 
@@ -110,7 +109,7 @@ def _fused(
     options: Sequence[float],
     input_scale: float,
 ) -> Tensor:
-    dtype = _compute_dtype(input, weight)
+    dtype = torch.float64 if torch.float64 in (input.dtype, weight.dtype) else torch.float32
     if weight.dtype is not dtype and weight.is_floating_point():
         weight = weight.to(dtype)
     if bias is not None and bias.dtype is not dtype:

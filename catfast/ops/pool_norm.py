@@ -1,4 +1,7 @@
-"""Fused max pool, batch norm and ReLU: fake kernels, autograd, and the plain-PyTorch form."""
+"""Fused max pool, batch norm and ReLU: fake kernels, autograd, and the plain-PyTorch form.
+
+The CPU's kernel can also leave the pool out.
+"""
 
 from typing import Any
 
@@ -13,31 +16,26 @@ from catfast.ops.autograd import (
     plain_backward,
     wants_grad,
 )
+from catfast.ops.images import empty_batch, laid_out_as, unpool
 from catfast.ops.library import operator
 
 
-def _empty_batch(like: Tensor, *shape: Any, dtype: torch.dtype | None = None) -> Tensor:
-    _, channels, height, width = shape
-    strides = height * width * channels, 1, width * channels, channels
-    return like.new_empty_strided(shape, strides, dtype=dtype)
-
-
 def _fake_forward(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    *_, training, _, _, for_backward = rest
+    training, _, _, for_backward, pools = (*rest, True)[4:9]
     images, channels, height, width = input.shape
-    each = channels, height // 2, width // 2
-    kept = images if training or for_backward else 0
+    each = (channels, height // 2, width // 2) if pools else (channels, height, width)
+    kept = images if pools and (training or for_backward) else 0
     return (
-        _empty_batch(input, images, *each),
-        _empty_batch(input, kept, *each),
-        _empty_batch(input, kept, *each, dtype=torch.uint8),
+        empty_batch(input, images, *each),
+        empty_batch(input, kept, *each),
+        empty_batch(input, kept, *each, dtype=torch.uint8),
         input.new_empty(2, channels, dtype=torch.promote_types(input.dtype, torch.float32)),
     )
 
 
 def _fake_backward(output_grad: Tensor, pooled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    *_, weight, bias, height, width, _ = rest
-    input_grad = _empty_batch(pooled, *pooled.shape[:2], height, width)
+    weight, bias, height, width = rest[2:6]
+    input_grad = empty_batch(pooled, *pooled.shape[:2], height, width)
     return input_grad, torch.empty_like(weight), torch.empty_like(bias)
 
 
@@ -54,20 +52,12 @@ def _plain(
     training: bool,
     momentum: float,
     eps: float,
+    pools: bool = True,
 ) -> Tensor:
-    pooled = functional.max_pool2d(input, 2)
+    pooled = functional.max_pool2d(input, 2) if pools else input
     return functional.batch_norm(
         pooled, running_mean, running_var, weight, bias, training, momentum, eps
     ).relu()
-
-
-def _unpool(values: Tensor, corners: Tensor, height: int, width: int) -> Tensor:
-    """Each value in its corner of a window, and zeros elsewhere."""
-    images, channels, rows, columns = values.shape
-    places = torch.arange(4, device=values.device).view(2, 1, 2)
-    windows = values[:, :, :, None, :, None] * (corners[:, :, :, None, :, None] == places)
-    whole = windows.reshape(images, channels, 2 * rows, 2 * columns)
-    return functional.pad(whole, (0, width % 2, 0, height % 2))
 
 
 class FusedPoolNormReLU(torch.autograd.Function):
@@ -80,8 +70,9 @@ class FusedPoolNormReLU(torch.autograd.Function):
     def forward(
         ctx: Any, input: Tensor, weight: Tensor, bias: Tensor, rest: Any
     ) -> tuple[Tensor, Tensor]:
-        output, pooled, corners, statistics = _forward(input, weight, bias, *rest, True)
-        ctx.save_for_backward(pooled, corners, statistics, weight, bias)
+        *rest, ctx.pools = rest
+        output, pooled, corners, statistics = _forward(input, weight, bias, *rest, True, ctx.pools)
+        ctx.save_for_backward(pooled if ctx.pools else input, corners, statistics, weight, bias)
         ctx.set_materialize_grads(False)
         ctx.size = input.shape[2:]
         _, _, ctx.training, _, ctx.eps = rest
@@ -93,7 +84,7 @@ class FusedPoolNormReLU(torch.autograd.Function):
     ) -> tuple[Tensor | None, ...]:
         pooled, corners, statistics, weight, bias = saved = ctx.saved_tensors
         if pooled_upstream is None and upstream is not None and not needs_plain_backward(upstream):
-            return *_backward(upstream, *saved, *ctx.size, ctx.training), None
+            return *_backward(upstream, *saved, *ctx.size, ctx.training, ctx.pools), None
 
         def normalise(pooled: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
             values = pooled.to(statistics.dtype)
@@ -107,29 +98,40 @@ class FusedPoolNormReLU(torch.autograd.Function):
         upstream = torch.zeros_like(pooled) if upstream is None else upstream
         wanted = ctx.needs_input_grad[:3]
         grad, *others = plain_backward(normalise, (pooled, weight, bias), wanted, upstream)
-        if grad is not None:
+        if grad is not None and ctx.pools:
             grad = grad if pooled_upstream is None else grad + pooled_upstream
-            grad = _unpool(grad, corners, *ctx.size)
+            grad = unpool(grad, corners, *ctx.size)
         return grad, *others, None
 
 
 _apply = bare_apply(FusedPoolNormReLU)
 
 
-def _fused(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Tensor:
-    if input.numel() == 0:
-        return _plain(input, weight, bias, *rest)
+def _fused(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    pools: bool = True,
+) -> Tensor:
+    rest = running_mean, running_var, training, momentum, eps
+    if input.numel() == 0 or not (pools or input.is_cpu):
+        return _plain(input, weight, bias, *rest, pools)
     if wants_grad(input) or wants_grad(weight) or wants_grad(bias):
-        output = _apply(input, weight, bias, rest)[0]
+        output = _apply(input, weight, bias, (*rest, pools))[0]
     else:
-        output = _forward(input, weight, bias, *rest, False)[0]
-    # The kernels write channels-last. As in torch, a contiguous input gives a contiguous output.
-    return output.contiguous() if input.stride(1) != 1 and input.is_contiguous() else output
+        output = _forward(input, weight, bias, *rest, False, pools)[0]
+    return laid_out_as(input, output)
 
 
 pool_norm_relu = differentiable(
     "pool_norm_relu(Tensor input, Tensor weight, Tensor bias, Tensor(a!)? running_mean, "
-    "Tensor(b!)? running_var, bool training, float momentum, float eps) -> Tensor",
+    "Tensor(b!)? running_var, bool training, float momentum, float eps, bool pools=True) "
+    "-> Tensor",
     _fused,
     _plain,
 )

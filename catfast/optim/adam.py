@@ -1,16 +1,16 @@
 """Adam and AdamW, with all parameters updated in one fused call."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import weakref
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _increment_version
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from catfast.ops.adam import (
+    COLUMNS,
     FOUND_INF,
     GRAD_SCALE,
     GRAD_SQUARE_SUM,
@@ -18,10 +18,14 @@ from catfast.ops.adam import (
     adam_step,
     square_sum,
 )
+from catfast.ops.held import FEWEST_HELD, Held
+from catfast.ops.native import native
+from catfast.ops.private import increment_version
 from catfast.optim import shards
-from catfast.optim.adam_state import Sealed, conform
+from catfast.optim.adam_state import Sealed, conform, for_saving
 from catfast.optim.lean import LeanOptimizer
 
+Group = dict[str, Any]
 # The operator's arguments: params, grads, state, groups, scalars, slots.
 Call = tuple[list[Tensor], list[Tensor], list[Tensor], list[Any], list[Tensor], list[int]]
 # A call, and the DTensors whose shards are its parameters, if they are.
@@ -36,17 +40,19 @@ _DTYPES = (
 class Adam(LeanOptimizer, torch.optim.Adam):
     """`torch.optim.Adam` on fused kernels.
 
-    `foreach`, `fused` and `capturable` change nothing: every step is fused and can be captured in
-    a CUDA graph. Beside bfloat16 and float16 parameters the moments are float32, and a 16-bit
-    residual keeps the updates that rounding would lose.
+    Every step is fused and can be captured in a CUDA graph, whatever `foreach`, `fused` and
+    `capturable` say. As in torch, `fused=True` leaves a GradScaler's unscaling to the step. Beside
+    bfloat16 and float16 parameters the moments are float32, and a 16-bit residual keeps the updates
+    that rounding would lose.
 
     Args:
         max_grad_norm: clips by the norm of all gradients in all groups, as `clip_grad_norm_` would
             before the step, but leaves `.grad` as it is.
     """
 
-    _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`
     _fits_one_call = False  # as the last full inspection found
+    _held: Held | None = None
+    _zero: "weakref.ref[Any] | None" = None
 
     def __init__(
         self,
@@ -66,6 +72,7 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         max_grad_norm: float | None = None,
     ) -> None:
         self._max_grad_norm = max_grad_norm
+        self._zero = shards.enclosing_zero()
         beta1, beta2 = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
         torch.optim.Adam.__init__(
             self,
@@ -84,8 +91,9 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         )
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if "max_grad_norm" not in self.defaults:
-            self.defaults["max_grad_norm"] = self._max_grad_norm
+        # Without a limit the groups have torch's keys only, as its checkpoints do.
+        if (limit := vars(self).pop("_max_grad_norm", None)) is not None:
+            self.defaults["max_grad_norm"] = limit
         super().add_param_group(param_group)
         try:
             _check_group(param_group)
@@ -94,11 +102,27 @@ class Adam(LeanOptimizer, torch.optim.Adam):
             raise
         self._fits_one_call = False
 
+    def state_dict(self) -> dict[str, Any]:
+        def widen(_: Optimizer, saved: dict[str, Any]) -> None:
+            saved["state"] = {
+                key: for_saving(state) if isinstance(state, dict) else state
+                for key, state in saved["state"].items()
+            }
+
+        with self.register_state_dict_post_hook(widen, prepend=True):
+            return super().state_dict()
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         def seal(_: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
             known = {index for group in saved["param_groups"] for index in group["params"]}
             state = {key: Sealed(v) if key in known else v for key, v in saved["state"].items()}
-            return {**saved, "state": state}
+            groups = [dict(group) for group in saved["param_groups"]]
+            for group, own in zip(groups, self.param_groups, strict=False):
+                # A run that was saved without a limit does not switch this one's off.
+                limit = group.pop("max_grad_norm", None) or own.get("max_grad_norm")
+                if limit is not None or "max_grad_norm" in own:
+                    group["max_grad_norm"] = limit
+            return {**saved, "state": state, "param_groups": groups}
 
         with self.register_load_state_dict_pre_hook(seal):
             super().load_state_dict(state_dict)
@@ -115,98 +139,115 @@ class Adam(LeanOptimizer, torch.optim.Adam):
                     if opened:
                         conform(opened, param, group["amsgrad"])
         Optimizer.__setstate__(self, state)
-        self._fits_one_call = False
+        self._fits_one_call, self._held = False, None
 
     def _update(self) -> None:
         # The operator checks everything before it writes, so the usual step can assume that
         # nothing has changed. A refusal means new state, a moved model or a mistake.
-        if self._fits_one_call:
-            try:
-                return self._run([(self._gather(None), None)])
-            except (KeyError, RuntimeError) as error:
-                if "CUDA error" in str(error) or "out of memory" in str(error):
-                    raise  # no refusal: part of the step may have been taken
+        if self._fits_one_call and self._try_usual_step():
+            return
+        self._held = None
         batches = [_on_this_rank(self._gather(chosen)) for chosen in self._inspect()]
         if len(batches) > 1:
             for call, _ in batches:
                 adam_check(*call)
-        self._run(batches)
+        self._attach_norm(batches)
+        for call, sharded in batches:
+            adam_step(*call)
+            increment_version(sharded or call[0])
 
-    def _inspect(self) -> list[Sequence[Sequence[Tensor]]]:
+    def _try_usual_step(self) -> bool:
+        """Steps and returns True, or changes nothing."""
+        try:
+            call = self._gather(self.param_groups)
+        except KeyError:
+            return False
+        params, grads, state, rows, scalars, slots = call
+        if not params:
+            return True
+        try:
+            self._attach_norm([(call, None)])
+            held = self._held = Held.of(state, self._held) if len(state) >= FEWEST_HELD else None
+            if held and held.key:
+                adam_step(params, grads, [], rows, scalars, slots, held.key)
+            else:
+                adam_step(*call)
+        except RuntimeError:
+            if _is_acceptable(call):
+                raise  # no refusal: part of the step may have been taken
+            return False
+        increment_version(params)
+        return True
+
+    def _inspect(self) -> list[list[Group]]:
         """Brings the state up to date, and shares out each group's parameters among calls."""
         for group in self.param_groups:
             _check_group(group)
             if any(p.grad is not None and p.grad.layout != torch.strided for p in group["params"]):
                 raise RuntimeError("Adam does not support sparse gradients; SparseAdam does")
-        # One call serves one device and sharding. As in torch, a parameter listed twice takes two
-        # steps.
-        calls: dict[Any, list[list[Tensor]]] = defaultdict(lambda: [[] for _ in self.param_groups])
-        seen: Counter[Tensor] = Counter()
+        # One call serves one device and sharding.
+        calls: dict[Any, list[Group]] = defaultdict(
+            lambda: [{**group, "params": []} for group in self.param_groups]
+        )
         simple = True
         for index, group in enumerate(self.param_groups):
             for param in group["params"]:
-                seen[param] += 1
                 spread = shards.sharding(param)
-                simple = simple and seen[param] == 1 and spread is None
+                simple = simple and spread is None
                 if param.grad is not None:
                     conform(self.state[param], param, group["amsgrad"])
-                    calls[param.device, spread, seen[param]][index].append(param)
+                    calls[param.device, spread][index]["params"].append(param)
         self._fits_one_call = simple and len(calls) <= 1
         return list(calls.values())
 
-    def _gather(self, chosen: Sequence[Sequence[Tensor]] | None) -> Call:
-        call: Call = [], [], [], [], [], []
-        params, grads, tensors, rows, _, _ = call
-        states = self.state
-        live: list[tuple[int, Tensor | None]] = []
-        for index, group in enumerate(self.param_groups):
-            amsgrad, before = group["amsgrad"], len(params)
-            for param in group["params"] if chosen is None else chosen[index]:
-                if (grad := param.grad) is not None:
-                    state = states[param]
-                    params.append(param)
-                    grads.append(grad)
-                    tensors += state["step"], state["exp_avg"], state["exp_avg_sq"]
-                    if amsgrad:
-                        tensors.append(state["max_exp_avg_sq"])
-                    if "residual" in state:
-                        tensors.append(state["residual"])
-            rows.append(len(params) - before)
-            for value in (group["lr"], *group["betas"]):
-                if type(value) is not float and isinstance(value, Tensor) and not value.is_cpu:
-                    live.append((len(rows), value))
-                    value = 0
-                rows.append(float(value))
-            limit = group["max_grad_norm"]
+    def _gather(self, groups: list[Group]) -> Call:
+        params, grads, state, counts = native.gather_adam(groups, self.state)
+        rows: list[Any] = []
+        call: Call = params, grads, state, rows, [], []
+        if not params:
+            return call
+        for index, group in enumerate(groups):
+            lr, (beta1, beta2), limit = group["lr"], group["betas"], group.get("max_grad_norm")
             rows += (
+                counts[index],
+                lr,
+                beta1,
+                beta2,
                 group["eps"],
                 group["weight_decay"],
                 math.inf if limit is None else limit,
                 group["decoupled_weight_decay"],
                 group["maximize"],
-                amsgrad,
+                group["amsgrad"],
             )
+            if not (type(lr) is type(beta1) is type(beta2) is float):
+                _resolve_tensors(call, index * COLUMNS)
         attributes = self.__dict__
         if "found_inf" in attributes or "grad_scale" in attributes:
-            live.append((GRAD_SCALE, attributes.get("grad_scale")))
-            live.append((FOUND_INF, attributes.get("found_inf")))
-        for slot, scalar in live if params else ():
-            if scalar is not None:
-                _attach(call, slot, scalar)
+            for slot, name in ((GRAD_SCALE, "grad_scale"), (FOUND_INF, "found_inf")):
+                if attributes.get(name) is not None:
+                    _attach(call, slot, attributes[name])
         return call
 
-    def _run(self, batches: list[Batch]) -> None:
-        if not batches or not batches[0][0][0]:
-            return
+    def _attach_norm(self, batches: list[Batch]) -> None:
         for group in self.param_groups:
-            if group["max_grad_norm"] is not None:
-                total = _grad_square_sum(batches)
+            if group.get("max_grad_norm") is not None and batches:
+                total = self._grad_square_sum(batches)
                 for call, _ in batches:
                     _attach(call, GRAD_SQUARE_SUM, total)
-                break
-        for call, sharded in batches:
-            adam_step(*call)
-            _increment_version(sharded or call[0])
+                return
+
+    def _grad_square_sum(self, batches: list[Batch]) -> Tensor:
+        if zero := self._zero and self._zero():
+            # This rank steps only some of the parameters, but it has the gradients of all.
+            by_device = defaultdict(list)
+            for param in (param for group in zero.param_groups for param in group["params"]):
+                if param.grad is not None:
+                    by_device[param.device].append(param.grad)
+            parts = [square_sum(grads) for grads in by_device.values()]
+        else:
+            parts = [_square_sum_over_ranks(call[1], sharded) for call, sharded in batches]
+        return sum((part.to(parts[0]) for part in parts[1:]), parts[0])
 
 
 class AdamW(Adam, torch.optim.AdamW):
@@ -265,15 +306,27 @@ def _on_this_rank(call: Call) -> Batch:
     ), params
 
 
-def _grad_square_sum(batches: list[Batch]) -> Tensor:
-    total = None
-    for call, sharded in batches:
-        part = square_sum(call[1])
-        if sharded:
-            part = shards.summed_over_shards(part, shards.sharding(sharded[0]))
-        total = part if total is None else total + part.to(total)
-    assert total is not None
-    return total
+def _square_sum_over_ranks(grads: list[Tensor], sharded: list[Tensor] | None) -> Tensor:
+    own = square_sum(grads)
+    return shards.summed_over_shards(own, shards.sharding(sharded[0])) if sharded else own
+
+
+def _is_acceptable(call: Call) -> bool:
+    try:
+        adam_check(*call)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _resolve_tensors(call: Call, row: int) -> None:
+    """A row's lr and betas become numbers, or stay on their device to be read when it steps."""
+    rows = call[3]
+    for slot in range(row + 1, row + 4):
+        if isinstance(rows[slot], Tensor) and not rows[slot].is_cpu:
+            _attach(call, slot, rows[slot])
+            rows[slot] = 0
+        rows[slot] = float(rows[slot])
 
 
 def _attach(call: Call, slot: int, scalar: Tensor) -> None:
@@ -285,9 +338,14 @@ def _attach(call: Call, slot: int, scalar: Tensor) -> None:
 def _check_group(group: dict[str, Any]) -> None:
     if group["differentiable"]:
         raise ValueError("differentiable=True cannot be fused; use torch.optim for it")
-    limit = group["max_grad_norm"]
+    limit = group.get("max_grad_norm")
     if limit is not None and not limit > 0:
         raise ValueError(f"max_grad_norm must be positive or None, got {limit}")
+    if limit is not None and any(map(shards.is_hidden_shard, group["params"])):
+        raise ValueError(
+            "max_grad_norm cannot reach the other ranks' gradients under FullyShardedDataParallel; "
+            "leave it out and call the model's clip_grad_norm_, or use fully_shard"
+        )
     for param in group["params"]:
         trainable = param.requires_grad or param.grad is not None
         if trainable and (param.dtype not in _DTYPES or param.layout != torch.strided):

@@ -41,8 +41,15 @@ def conform(state: State, param: Tensor, amsgrad: bool) -> None:
     residual = state.pop("residual", None)
     if narrow:
         # torch's optimizers cast the residual to the parameter's dtype and leave it out of date.
-        current = residual is not None and residual.dtype == torch.int16
+        current = residual is not None and residual.dtype in (torch.int16, torch.int32)
         state["residual"] = _like(param, residual if current else None, torch.int16, "residual")
+
+
+def for_saving(state: State) -> State:
+    """The state in dtypes that every backend of torch.distributed can send; int16 is not one."""
+    residual = state.get("residual")
+    is_short = isinstance(residual, Tensor) and residual.dtype == torch.int16
+    return {**state, "residual": state["residual"].int()} if is_short else state
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """torch's Optimizer without the costs that a fused step would otherwise be lost in."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import profiler
 from torch.compiler import is_compiling
-from torch.optim.optimizer import (
-    Optimizer,
-    _global_optimizer_post_hooks,
-    _global_optimizer_pre_hooks,
-)
+from torch.optim import Optimizer
+
+from catfast.ops.private import is_profiling, is_step_watched, never_compiled
 
 # torch wraps these in a guard whose first use imports its compiler, which takes over a second.
 _add_param_group = inspect.unwrap(Optimizer.add_param_group)
@@ -27,6 +25,7 @@ class LeanOptimizer(Optimizer):
         raise NotImplementedError
 
     def _step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Takes one step, after calling `closure` if there is one; returns what that returned."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -38,7 +37,7 @@ class LeanOptimizer(Optimizer):
         return loss
 
     # A compiler has nothing left to fuse, and would compile again for each new learning rate.
-    @torch._disable_dynamo
+    @never_compiled
     def _update_uncompiled(self) -> None:
         self._update()
 
@@ -46,24 +45,17 @@ class LeanOptimizer(Optimizer):
     # it is used only when somebody is watching.
     _watched_step = Optimizer.profile_hook_step(_step)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Takes one step, after calling `closure` if there is one; returns what that returned."""
-        watched = (
-            self._optimizer_step_pre_hooks
-            or self._optimizer_step_post_hooks
-            or _global_optimizer_pre_hooks
-            or _global_optimizer_post_hooks
-            or profiler._is_profiler_enabled
-        )
+    @functools.wraps(_step, assigned=["__doc__"])
+    def step(self, *args: Any, **kwargs: Any) -> Any:  # hooks see the arguments as they were given
         # torch has already wrapped the step of a subclass that overrides this one.
-        if watched and type(self).step is LeanOptimizer.step:
-            return self._watched_step() if closure is None else self._watched_step(closure)
-        return self._step(closure)
+        if is_step_watched(self) and type(self).step is LeanOptimizer.step:
+            return self._watched_step(*args, **kwargs)
+        return self._step(*args, **kwargs)
 
     step.hooked = True  # type: ignore[attr-defined]  # tells torch not to wrap it
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        if not set_to_none or profiler._is_profiler_enabled:
+        if not set_to_none or is_profiling():
             return _zero_grad(self, set_to_none)
         for group in self.param_groups:
             for param in group["params"]:

@@ -1,11 +1,16 @@
-"""DTensors, as FSDP2 makes them: each rank updates its own shard.
+"""Parameters that are shared out among ranks: by FSDP2, the first FSDP, or ZeRO.
 
 `torch.distributed.tensor` is slow to import, and is only imported once a DTensor has been met.
 """
 
+import inspect
+import sys
+import weakref
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, distributed
+
+from catfast.ops.private import is_flattened_by_fsdp, local_shard
 
 
 def sharding(tensor: Any) -> Any:
@@ -15,7 +20,7 @@ def sharding(tensor: Any) -> Any:
 
 def local(tensors: list[Any]) -> list[Tensor]:
     """This rank's shards, sharing the tensors' memory."""
-    return [tensor._local_tensor if sharding(tensor) else tensor for tensor in tensors]
+    return [local_shard(tensor) if sharding(tensor) else tensor for tensor in tensors]
 
 
 def placed_like(grads: list[Any], spread: Any) -> list[Tensor]:
@@ -30,3 +35,24 @@ def summed_over_shards(value: Tensor, spread: Any) -> Tensor:
     mesh, placements = spread
     partial = [each if each.is_replicate() else Partial() for each in placements]
     return DTensor.from_local(value, mesh, partial).full_tensor()
+
+
+def is_hidden_shard(param: Tensor) -> bool:
+    """Whether this may be a rank's part of a parameter, with no way to reach the other parts."""
+    return is_flattened_by_fsdp(param) and distributed.get_world_size() > 1
+
+
+def enclosing_zero() -> "weakref.ref[Any] | None":
+    """The ZeroRedundancyOptimizer that is now making an optimizer for this rank's parameters.
+
+    It marks neither them nor that optimizer, so only the call stack shows it.
+    """
+    module = sys.modules.get("torch.distributed.optim")
+    frame = inspect.currentframe() if module else None
+    while frame and module:
+        if frame.f_globals.get("__name__") == module.ZeroRedundancyOptimizer.__module__:
+            caller = frame.f_locals.get("self")
+            if isinstance(caller, module.ZeroRedundancyOptimizer):
+                return weakref.ref(caller)
+        frame = frame.f_back
+    return None

@@ -74,7 +74,8 @@ void Call::enter() { kernels_ = chosen.load()->kernels; }
 STABLE_TORCH_LIBRARY(catfast, library) {
   for (const Operator& op : operators()) library.def(op.schema.c_str());
   implement_operators("CPU");
-  implement_checks();
+  implement_operators("CPU", Serves::kCpu);
+  implement_operators("CompositeExplicitAutograd", Serves::kAnyDevice);
 }
 
 }  // namespace catfast

@@ -23,7 +23,7 @@ __attribute__((noinline)) void update_wide(const AdamTensor& tensor, const AdamS
   T *firsts = static_cast<T*>(tensor.first) + begin,
     *seconds = static_cast<T*>(tensor.second) + begin;
   T* peaks = kAmsgrad ? static_cast<T*>(tensor.peak) + begin : nullptr;
-#pragma GCC ivdep
+  CATFAST_HOT_LOOP
   for (int64_t i = 0; i < count; ++i) {
     T param = params[i], first = firsts[i], second = seconds[i], peak = kAmsgrad ? peaks[i] : 0;
     step.template update<kAmsgrad>(param, grads[i], first, second, peak);
@@ -50,10 +50,12 @@ void update(const AdamTensor& tensor, const AdamStep<T>& step, int64_t begin, in
       int16_t* residuals = tensor.residual + first;
       convert_run(exact, params + first, count);
       convert_run(wide, grads + first, count);
+      CATFAST_HOT_LOOP
       for (int i = 0; i < count; ++i) exact[i] = Residual<Stored>::join(exact[i], residuals[i]);
       loop(tensor, step, first, count, exact, wide);
       convert_run(params + first, exact, count);
       convert_run(wide, params + first, count);
+      CATFAST_HOT_LOOP
       for (int i = 0; i < count; ++i) residuals[i] = Residual<Stored>::of(exact[i], wide[i]);
     }
   }

@@ -2,6 +2,7 @@
 #include "cpu/bce.h"
 
 #include "cpu/parallel.h"
+#include "cpu/vector.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -9,6 +10,7 @@ namespace catfast::CATFAST_TARGET {
 template <class T>
 struct BceTiles<T>::Tile {
   int count;
+  bool is_summed;
   const T *input, *target, *pos_weight, *weight, *upstream;
   T *losses, *grad;
 };
@@ -17,35 +19,66 @@ namespace {
 
 constexpr int64_t kBlock = 8 * kTile;
 
-// Returns how many targets counted.
-template <class T, BceLevel kLevel, bool kLoss, bool kGrad>
-T compute(const typename BceTiles<T>::Tile tile, const BceOptions& options, const T scale) {
+// Enough to hide the latency of the polynomials; more spill from the registers.
+template <class T>
+using Batch = Vectors<T, 4>;
+
+template <class T, BceLevel kLevel, bool kLoss = true, bool kGrad = true>
+BceTotal compute(const typename BceTiles<T>::Tile tile, const BceOptions& options, const T scale) {
+  using V = Batch<T>;
   const Bce<T, kLevel> formula(options);
   constexpr bool kPlain = kLevel == BceLevel::kPlain;
-  T counted = 0;
-#pragma omp simd reduction(+ : counted)
-  for (int i = 0; i < tile.count; ++i) {
+  V counted = 0;
+  V::cover(0, tile.count, [&](const auto at) CATFAST_INLINE_LAMBDA {
     const auto [loss, derivative, counts] =
-        formula(tile.input[i], tile.target[i], tile.pos_weight[i], kPlain ? 1 : tile.weight[i]);
-    if constexpr (kLoss) tile.losses[i] = loss;
-    if constexpr (kGrad) tile.grad[i] = derivative * (kPlain ? scale : scale * tile.upstream[i]);
-    if constexpr (kLoss && !kPlain) counted += counts;
+        formula(at.load(tile.input), at.load(tile.target), at.load(tile.pos_weight),
+                kPlain ? 1 : at.load(tile.weight));
+    if constexpr (kLoss) at.store(loss, tile.losses);
+    if constexpr (kGrad) {
+      at.store(derivative * (kPlain ? scale : scale * at.load(tile.upstream)), tile.grad);
+    }
+    if constexpr (kLoss && !kPlain) counted = counted + at.inside(counts);
+  });
+  if (!kLoss || !tile.is_summed) return {};
+  return {tile_sum(tile.count, [&](int i) { return tile.losses[i]; }), counted.sum()};
+}
+
+// Without weights, a sum of logarithms is the logarithm of a product, which saves a third of the
+// arithmetic. Products are kept less 1, so that small odds keep their precision.
+template <class T, bool kGrad>
+BceTotal sum_unweighted(const typename BceTiles<T>::Tile tile, const BceOptions&, const T scale) {
+  using V = Batch<T>;
+  constexpr int kRun = 64 * kLanes<T>;  // each factor is at most 2, and a lane's product must fit
+  const auto times = [](const auto& a, const auto& b)
+                         CATFAST_INLINE_LAMBDA { return a + b + a * b; };
+  double total = 0;
+  for (int first = 0; first < tile.count; first += kRun) {
+    V product = 0, excess = 0;
+    V::cover(first, at_most(first + kRun, tile.count), [&](const auto at) CATFAST_INLINE_LAMBDA {
+      const V target = at.load(tile.target);
+      const BceParts<V> parts(at.load(tile.input), target, 1 - target);
+      product = times(product, at.inside(parts.odds));
+      excess = excess + parts.excess();
+      if constexpr (kGrad) at.store(parts.derivative() * scale, tile.grad);
+    });
+    total += double(log1p_positive(product.fold(times)).sum()) + excess.sum();
   }
-  return counted;
+  return {total, 0};
 }
 
-template <class T, BceLevel kLevel>
-auto choose_outputs(const BceJob& job, bool wants_grad) {
-  if (!wants_grad) return compute<T, kLevel, true, false>;
-  return job.reduced.data ? compute<T, kLevel, true, true> : compute<T, kLevel, false, true>;
-}
-
+// Only the commonest cases have a loop for each choice of outputs: each costs compile time.
 template <class T>
 auto choose_loop(const BceJob& job, bool wants_grad) {
-  const BceLevel level = job.level();
-  if (level == BceLevel::kPlain) return choose_outputs<T, BceLevel::kPlain>(job, wants_grad);
-  if (level == BceLevel::kWeighted) return choose_outputs<T, BceLevel::kWeighted>(job, wants_grad);
-  return choose_outputs<T, BceLevel::kFull>(job, wants_grad);
+  if (job.level() == BceLevel::kFull) return compute<T, BceLevel::kFull>;
+  if (job.level() == BceLevel::kWeighted) return compute<T, BceLevel::kWeighted>;
+  if (job.reduced.data && !job.pos_weight.data && job.options.pos_weight == 1) {
+    return wants_grad ? sum_unweighted<T, true> : sum_unweighted<T, false>;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (!wants_grad) return compute<T, BceLevel::kPlain, true, false>;
+    if (!job.reduced.data) return compute<T, BceLevel::kPlain, false, true>;
+  }
+  return compute<T, BceLevel::kPlain>;
 }
 
 template <class T>
@@ -61,6 +94,35 @@ void run_blocks(const BceJob& job, int64_t begin, int64_t end, BceTotal* totals)
     }
     if (totals) totals[block] = total;
   }
+}
+
+// Scales a block of the ready gradient, and says whether that has made it right.
+template <class T>
+bool rescale_block(const BceJob& job, int64_t block) {
+  bool is_right = false;
+  job.if_rescales<T>([&](auto zero, const Rescaling<T> rescaling) {
+    using Stored = decltype(zero);
+    Stored* const grad = static_cast<Stored*>(job.grad.data) + block * kBlock;
+    const int count = at_most(job.size - block * kBlock, kBlock);
+    int suited = 0;
+    CATFAST_HOT_LOOP
+    for (int i = 0; i < count; ++i) suited += rescaling.suits(widen(grad[i]));
+    CATFAST_HOT_LOOP
+    for (int i = 0; i < count; ++i) grad[i] = convert<Stored>(widen(grad[i]) * rescaling.factor);
+    is_right = suited == count;
+  });
+  return is_right;
+}
+
+template <class T>
+void run_or_amend(const BceJob& job, int64_t begin, int64_t end, BceTotal* totals) {
+  // Neighbouring blocks that must be computed share one set-up.
+  for (int64_t block = begin; job.amends && block < end; ++block) {
+    if (!rescale_block<T>(job, block)) continue;
+    if (begin < block) run_blocks<T>(job, begin, block, totals);
+    begin = block + 1;
+  }
+  if (begin < end) run_blocks<T>(job, begin, end, totals);
 }
 
 }  // namespace
@@ -81,6 +143,7 @@ BceTiles<T>::BceTiles(const BceJob& job, bool wants_grad)
 template <class T>
 BceTotal BceTiles<T>::run(const T* logits, int64_t first, int count) {
   const Tile tile{count,
+                  job_.reduced.data != nullptr,
                   logits,
                   target_.read(first, count),
                   pos_weight_.read(first, count),
@@ -88,11 +151,10 @@ BceTotal BceTiles<T>::run(const T* logits, int64_t first, int count) {
                   plain_ ? nullptr : upstream_.read(first, count),
                   losses_.place(first),
                   grad_.place(first)};
-  const double counted = loop_(tile, job_.options, scale_);
+  const BceTotal total = loop_(tile, job_.options, scale_);
   losses_.commit(first, count);
   grad_.commit(first, count);
-  if (!job_.reduced.data) return {};
-  return {tile_sum(count, [&](int i) { return tile.losses[i]; }), counted};
+  return total;
 }
 
 template class BceTiles<float>;
@@ -103,7 +165,7 @@ void bce(const BceJob& job, Context& context) {
   const int64_t blocks = ceil_div(job.size, kBlock);
   BceTotal* totals = job.reduced.data ? context.scratch<BceTotal>(blocks) : nullptr;
   parallel_for(blocks, 1, [&](int64_t begin, int64_t end) {
-    (job.in_double ? run_blocks<double> : run_blocks<float>)(job, begin, end, totals);
+    (job.in_double ? run_or_amend<double> : run_or_amend<float>)(job, begin, end, totals);
   });
   if (totals) job.finish(pairwise_sum(totals, blocks));
 }

@@ -24,7 +24,7 @@ class BceTiles {
   const BceJob& job_;
   const bool plain_;
   const T scale_;
-  T (*const loop_)(Tile, const BceOptions&, T);
+  BceTotal (*const loop_)(Tile, const BceOptions&, T);
   const Operand one_{};
   TileReader<T> target_, pos_weight_, weight_, upstream_;
   TileWriter<T> losses_, grad_;

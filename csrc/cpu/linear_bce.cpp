@@ -55,7 +55,7 @@ class Pass {
         lines.add_scaled(grad, weight_grad, prefetch_);
       } else {
         lines.dot(grad, column_dots, prefetch_);
-        for (int64_t i = 0; i < job_.columns; ++i) weight_grad[i] += column_dots[i];
+        add_run(weight_grad, column_dots, job_.columns);
       }
     }
     return total;
@@ -71,6 +71,7 @@ class Pass {
       lines.add_scaled(weight, logits_, false);
     }
     const T scale = T(job_.input_scale), bias = T(job_.bias.get_or(0));
+    CATFAST_HOT_LOOP
     for (int i = 0; i < rows; ++i) logits_[i] = logits_[i] * scale + bias;
   }
 
@@ -81,19 +82,20 @@ class Pass {
   alignas(64) T logits_[kTile];
 };
 
-template <class T>
+template <class Sum, class T>
 void add_blocks(const LinearBceJob& job, const T* partials, int64_t blocks, int64_t stride) {
   const int64_t grain = ceil_div(1 << 17, blocks * kTile);
   parallel_for(ceil_div(job.columns, kTile), grain, [&](int64_t begin, int64_t end) {
-    const double factor = job.column_factor();
+    const Sum factor = Sum(job.column_factor());
     for (int64_t first = begin * kTile; first < end * kTile; first += kTile) {
       const int count = at_most<int64_t>(job.columns - first, kTile);
-      double sums[kTile];
+      Sum sums[kTile];
       convert_run(sums, partials + first, count);
       for (int64_t block = 1; block < blocks; ++block) {
-        for (int i = 0; i < count; ++i) sums[i] += partials[block * stride + first + i];
+        add_run(sums, partials + block * stride + first, count);
       }
       T* out = static_cast<T*>(job.weight_grad.data) + first;
+      CATFAST_HOT_LOOP
       for (int i = 0; i < count; ++i) out[i] = T(sums[i] * factor);
     }
   });
@@ -121,7 +123,9 @@ void run(const LinearBceJob& job, Context& context) {
     }
   });
   if (job.loss.reduced.data) job.finish(pairwise_sum(totals, blocks));
-  if (partials) add_blocks(job, partials, blocks, stride);
+  // A few more terms add no error worth the cost of double.
+  if (partials)
+    (blocks <= 8 ? add_blocks<T, T> : add_blocks<double, T>)(job, partials, blocks, stride);
 }
 
 }  // namespace

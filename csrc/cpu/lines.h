@@ -1,21 +1,9 @@
 // A matrix times a vector, from either side, for a matrix of any stored type.
 #pragma once
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
-#include "math/narrow.h"
+#include "cpu/vector.h"
 
 namespace catfast::CATFAST_TARGET {
-
-#if defined(__AVX512F__)
-constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-constexpr int kVectorBytes = 32;
-#else
-constexpr int kVectorBytes = 16;
-#endif
 
 // `count` lines of `length` consecutive elements, `stride` elements apart. Several lines are read
 // together, so that they share the loads and stores of the vector.
@@ -40,8 +28,8 @@ struct Lines {
   }
 
  private:
-  static constexpr int kLanes = kVectorBytes / sizeof(T);
-  typedef T Vector __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kLanes = CATFAST_TARGET::kLanes<T>;
+  using Vector = CATFAST_TARGET::Vector<T>;
 
   template <class Action>
   CATFAST_INLINE void in_groups(const Action& action) const {
@@ -53,54 +41,11 @@ struct Lines {
 
   template <class From>
   static CATFAST_INLINE Vector load(const From* from) {
-    Vector vector;
-    if constexpr (std::is_same_v<From, T>) {
-      memcpy(&vector, from, sizeof vector);
-      return vector;
-    }
-    // Compilers widen narrow types in several steps where one instruction does it.
-#if defined(__AVX512F__)
-    if constexpr (std::is_same_v<From, uint8_t> && sizeof(T) == 4) {
-      const auto bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-      return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, bytes));
-    } else if constexpr (sizeof(From) == 2) {
-      const auto halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-      if (std::is_same_v<From, Float16>) return _mm512_maskz_cvtph_ps(0xffff, halves);
-      return Vector(
-          _mm512_maskz_slli_epi32(0xffff, _mm512_maskz_cvtepu16_epi32(0xffff, halves), 16));
-    }
-#elif defined(__AVX2__)
-    if constexpr (std::is_same_v<From, uint8_t> && sizeof(T) == 4) {
-      return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
-    } else if constexpr (sizeof(From) == 2) {
-      const auto halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-      if (std::is_same_v<From, Float16>) return _mm256_cvtph_ps(halves);
-      return Vector(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
-    }
-#endif
-    T values[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) values[lane] = convert<T>(from[lane]);
-    memcpy(&vector, values, sizeof vector);
-    return vector;
+    return load_as<T>(from);
   }
 
   // A line's last vector overlaps the one before; this is true in the lanes that are new.
-  CATFAST_INLINE auto new_lanes() const {
-    static constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return load(kNumbers) >= T(kLanes - length % kLanes);
-  }
-
-  template <int kBytes = kVectorBytes, class Part>
-  static CATFAST_INLINE T sum(Part part) {
-    if constexpr (kBytes == 2 * sizeof(T)) {
-      return part[0] + part[1];
-    } else {
-      typedef T Half __attribute__((vector_size(kBytes / 2)));
-      Half halves[2];
-      memcpy(halves, &part, kBytes);
-      return sum<kBytes / 2>(halves[0] + halves[1]);
-    }
-  }
+  CATFAST_INLINE auto new_lanes() const { return lane_numbers<T>() >= T(kLanes - length % kLanes); }
 
   CATFAST_INLINE void fetch_ahead(const Stored* at) const {
     // As a number, since the address may lie past the end.
@@ -135,7 +80,7 @@ struct Lines {
       }
     }
 #pragma GCC unroll 8
-    for (int k = 0; k < kSize; ++k) out[k] = sum(sums[k]);
+    for (int k = 0; k < kSize; ++k) out[k] = lane_sum<T>(sums[k]);
   }
 
   template <int kSize>
@@ -152,7 +97,7 @@ struct Lines {
       return;
     }
     const Lines self = *this;  // likewise
-    const auto combined = [&](int64_t i) __attribute__((always_inline)) {
+    const auto combined = [&](int64_t i) CATFAST_INLINE_LAMBDA {
       Vector total = load(lines + i) * own[0];
       if (prefetch) self.fetch_ahead(lines + i);
 #pragma GCC unroll 8
@@ -162,11 +107,26 @@ struct Lines {
       }
       return total;
     };
-    const auto add = [&](int64_t i, Vector change) __attribute__((always_inline)) {
+    const auto add = [&](int64_t i, Vector change) CATFAST_INLINE_LAMBDA {
       change += load(out + i);
       memcpy(out + i, &change, sizeof change);
     };
-    for (int64_t i = 0; i + kLanes <= self.length; i += kLanes) add(i, combined(i));
+    // Four vectors at a time, since each one's sum is a chain that waits on itself.
+    using V = Vectors<T, 4>;
+    int64_t i = 0;
+    for (; i + V::kSize <= self.length; i += V::kSize) {
+      constexpr typename V::template Place<true> kStart{0, V::kSize};
+      V total = 0;
+#pragma GCC unroll 8
+      for (int k = 0; k < kSize; ++k) {
+        const Stored* run = lines + k * self.stride + i;
+        for (int at = 0; prefetch && at < V::kSize; at += 64 / sizeof(Stored))
+          self.fetch_ahead(run + at);
+        total = k == 0 ? kStart.load(run) * own[k] : total + kStart.load(run) * own[k];
+      }
+      kStart.store(kStart.load(out + i) + total, out + i);
+    }
+    for (; i + kLanes <= self.length; i += kLanes) add(i, combined(i));
     if (self.length % kLanes != 0) {
       add(self.length - kLanes, self.new_lanes() ? combined(self.length - kLanes) : Vector{});
     }

@@ -3,49 +3,13 @@
 #include "jobs/pool_norm.h"
 
 #include <initializer_list>
-#include <new>
 
+#include "cpu/array.h"
 #include "cpu/parallel.h"
-#include "cpu/tile.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
 namespace {
-
-template <class T>
-class Array {
- public:
-  explicit Array(int64_t size)
-      : size_(size), data_(static_cast<T*>(operator new(size * sizeof(T), kAlignment))) {}
-  Array(const Array&) = delete;
-  ~Array() { operator delete(data_, kAlignment); }
-  operator T*() const { return data_; }
-
-  // The stored values as T: in place if they are T already, otherwise in this array.
-  template <class Stored>
-  const T* read(const Stored* from) {
-    if constexpr (std::is_same_v<Stored, T>) return from;
-    convert_run(data_, from, size_);
-    return data_;
-  }
-
-  // Where to put values before calling `commit` with the same address, which may be null.
-  template <class Stored>
-  T* place(Stored* to) {
-    if constexpr (std::is_same_v<Stored, T>) return to ? to : data_;
-    return data_;
-  }
-
-  template <class Stored>
-  void commit(Stored* to) {
-    if (!std::is_same_v<Stored, T> && to) convert_run(to, data_, size_);
-  }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  const int64_t size_;
-  T* const data_;
-};
 
 // Each channel's numbers, a field to an array, as vector loops want them.
 template <class T>
@@ -74,7 +38,7 @@ template <class Action>
 __attribute__((noinline)) void for_row(const PoolNormLayer& layer, const Action action) {
   const int64_t channels = layer.channels, length = layer.width / 2 * channels;
   for (int64_t start = 0; start < length; start += channels) {
-#pragma GCC ivdep
+    CATFAST_HOT_LOOP
     for (int64_t c = 0; c < channels; ++c) action(c, start + c);
   }
 }
@@ -150,6 +114,10 @@ void pool(const PoolNormJob& job, const Then& then) {
   for_rows(job, [&](const auto& for_each) {
     Array<T> window(2 * line), values(length), corners(length), spare(2 * length);
     for_each([&](int64_t row, int64_t block) {
+      if (!job.pools) {
+        return then(row, block, values.read(static_cast<const Stored*>(job.pooled) + row * length),
+                    spare);
+      }
       const T* top = window.read(static_cast<const Stored*>(job.input) + job.input_offset(row));
       Stored* kept = job.pooled ? static_cast<Stored*>(job.pooled) + row * length : nullptr;
       T *pooled = values.place(kept), *corner = corners;
@@ -229,12 +197,20 @@ void backward(const PoolNormBackwardJob& job, Context& context) {
     for_each([&](int64_t row, int64_t) {
       const T *pooled = values.read(all_pooled + row * length),
               *grad = grads.read(all_grads + row * length);
+      const auto pooled_grad = [=](int64_t c, int64_t i) CATFAST_INLINE_LAMBDA {
+        return norms[c].pooled_grad(pooled[i], grad[i], {drifts[c], drifts[channels + c]});
+      };
+      if (!job.pools) {
+        Stored* stored = static_cast<Stored*>(job.input_grad) + row * length;
+        T* result = corners.place(stored);
+        for_row(job, [=](int64_t c, int64_t i) { result[i] = pooled_grad(c, i); });
+        return corners.commit(stored);
+      }
       const T* corner = corners.read(job.corners + row * length);
       Stored* stored = static_cast<Stored*>(job.input_grad) + job.input_offset(row);
       T* top = window.place(stored);
       for_row(job, [=](int64_t c, int64_t i) {
-        const T value = norms[c].pooled_grad(pooled[i], grad[i], {drifts[c], drifts[channels + c]}),
-                won = corner[i];
+        const T value = pooled_grad(c, i), won = corner[i];
         T* at = top + 2 * i - c;
         at[0] = won == 0 ? value : 0;
         at[channels] = won == 1 ? value : 0;

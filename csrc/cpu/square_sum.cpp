@@ -1,21 +1,31 @@
 // The sum of squares over many tensors on the CPU, in a fixed order.
 #include "jobs/square_sum.h"
 #include "cpu/pieces.h"
-#include "cpu/tile.h"
+#include "cpu/vector.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-// Long enough that the eight parts that tile_sum reads side by side are each a stream to prefetch.
-constexpr int64_t kBlock = 65536;
+constexpr int64_t kBlock = 16384;
 constexpr int64_t kSizeForThreads = 65536;
 
 template <class Stored>
-double block_sum(const Stored* data, int count) {
-  return without_overflow<Stored>([&](auto zero) {
-    using T = decltype(zero);
-    return tile_sum(count, [&](int i) { return convert<T>(data[i]) * convert<T>(data[i]); });
+__attribute__((noinline)) double block_sum(const Stored* data, int count) {
+  return without_overflow<Stored>([&](auto zero) CATFAST_INLINE_LAMBDA {
+    using V = Vectors<decltype(zero), 8>;
+    // Each lane adds a few squares in its own type, and then those sums are added in double.
+    constexpr int kRun = 16 * V::kSize;
+    double total = 0;
+    for (int first = 0; first < count; first += kRun) {
+      V sums = 0;
+      V::cover(first, at_most(first + kRun, count), [&](const auto at) CATFAST_INLINE_LAMBDA {
+        const V values = at.load(data);
+        sums = sums + values * values;
+      });
+      total += sums.sum();
+    }
+    return total;
   });
 }
 

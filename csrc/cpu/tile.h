@@ -2,10 +2,7 @@
 // arithmetic is one vector loop. Data that already has that form is not copied.
 #pragma once
 
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
-
+#include "cpu/vector.h"
 #include "jobs/operand.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -30,8 +27,19 @@ void convert_run(To* __restrict to, const From* __restrict from, int64_t count) 
     }
   }
 #endif
-#pragma omp simd
-  for (int64_t i = done; i < count; ++i) to[i] = convert<To>(from[i]);
+  if constexpr (std::is_same_v<From, int64_t>) {
+    // Only AVX-512 has an instruction for these.
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+  } else {
+    CATFAST_HOT_LOOP
+    for (int64_t i = done; i < count; ++i) to[i] = convert<To>(from[i]);
+  }
+}
+
+template <class Sum, class T>
+__attribute__((noinline)) void add_run(Sum* sums, const T* terms, int64_t count) {
+  CATFAST_HOT_LOOP
+  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
 }
 
 // A conversion is a burst of reads between long stretches of arithmetic. Asking for the next tile

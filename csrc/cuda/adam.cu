@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cuda/chunks.cuh"
+#include "cuda/in_flight.cuh"
 #include "jobs/adam.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -32,47 +33,74 @@ __global__ void prepare_kernel(const __grid_constant__ List list,
   prepared[blockIdx.x] = {item.tensor, item.first_chunk, control.step<T>(item.group, count)};
 }
 
-template <class Stored, int N, class T = Wide<Stored>>
-__device__ __forceinline__ void update(const AdamTensor& tensor, const AdamStep<T>& step,
-                                       int64_t at) {
-  auto param = Pack<Stored, N>::load(tensor.param, at);
-  const auto grad = Pack<Stored, N>::load(tensor.grad, at);
-  auto first = Pack<T, N>::load(tensor.first, at), second = Pack<T, N>::load(tensor.second, at);
-  // A peak of zero makes AMSGrad plain Adam, so one kernel serves both.
-  auto peak = tensor.peak ? Pack<T, N>::load(tensor.peak, at) : Pack<T, N>::filled(0);
-  Pack<int16_t, N> residual{};
-  if constexpr (Residual<Stored>::kUsed) residual = residual.load(tensor.residual, at);
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    T exact = widen(param[i]);
-    if constexpr (Residual<Stored>::kUsed) exact = Residual<Stored>::join(exact, residual[i]);
-    step.template update<true>(exact, widen(grad[i]), first[i], second[i], peak[i]);
-    param[i] = convert<Stored>(exact);
-    if constexpr (Residual<Stored>::kUsed)
-      residual[i] = Residual<Stored>::of(exact, widen(param[i]));
+// N neighbouring elements of each of a tensor's arrays.
+template <class Stored, int N>
+struct Elements {
+  using T = Wide<Stored>;
+
+  Pack<Stored, N> param, grad;
+  Pack<T, N> first, second;
+  Pack<int16_t, N> residual;
+
+  static __device__ __forceinline__ Elements load(const AdamTensor& tensor, int64_t at) {
+    Elements loaded{Pack<Stored, N>::load(tensor.param, at),
+                    Pack<Stored, N>::load(tensor.grad, at),
+                    Pack<T, N>::load(tensor.first, at),
+                    Pack<T, N>::load(tensor.second, at),
+                    {}};
+    if constexpr (Residual<Stored>::kUsed) {
+      loaded.residual = Pack<int16_t, N>::load(tensor.residual, at);
+    }
+    return loaded;
   }
-  param.store(tensor.param, at);
-  first.store(tensor.first, at);
-  second.store(tensor.second, at);
-  if (tensor.peak) peak.store(tensor.peak, at);
-  if constexpr (Residual<Stored>::kUsed) residual.store(tensor.residual, at);
+
+  __device__ __forceinline__ void update(const AdamTensor& tensor, const AdamStep<T>& step,
+                                         int64_t at) {
+    // A peak of zero makes AMSGrad plain Adam, so one kernel serves both.
+    auto peak = tensor.peak ? Pack<T, N>::load(tensor.peak, at) : Pack<T, N>::filled(0);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      T exact = widen(param[i]);
+      if constexpr (Residual<Stored>::kUsed) exact = Residual<Stored>::join(exact, residual[i]);
+      step.template update<true>(exact, widen(grad[i]), first[i], second[i], peak[i]);
+      param[i] = convert<Stored>(exact);
+      if constexpr (Residual<Stored>::kUsed)
+        residual[i] = Residual<Stored>::of(exact, widen(param[i]));
+    }
+    param.store(tensor.param, at);
+    first.store(tensor.first, at);
+    second.store(tensor.second, at);
+    if (tensor.peak) peak.store(tensor.peak, at);
+    if constexpr (Residual<Stored>::kUsed) residual.store(tensor.residual, at);
+  }
+};
+
+// The block updates elements [begin, end) of the chunk, in packs of N.
+template <class Stored, int N, int kPacks, class T>
+__device__ __forceinline__ void update(const Prepared<T>& item, Chunk chunk, int begin, int end) {
+  using Loaded = Elements<Stored, N>;
+  in_flight<kPacks>(
+      begin + int(threadIdx.x) * N, end, kThreads * N,
+      [&](int i) { return Loaded::load(item.tensor, chunk.begin + i); },
+      [&](int i, Loaded loaded) { loaded.update(item.tensor, item.step, chunk.begin + i); });
 }
 
 template <class Stored, class T = Wide<Stored>>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
     adam_kernel(const Prepared<T>* __restrict__ prepared, int64_t count, int64_t chunks,
                 const __grid_constant__ AdamControl control) {
   if (control.skips()) return;
-  for (int64_t chunk = blockIdx.x; chunk < chunks; chunk += gridDim.x) {
-    const Prepared<T> item = owner_of(chunk, prepared, count);
+  // By the moments' size, so that a warp's accesses to every array leave no gaps.
+  constexpr int N = kPackSize<T>;
+  for (int64_t index = blockIdx.x; index < chunks; index += gridDim.x) {
+    const Prepared<T> item = owner_of(index, prepared, count);
     const AdamTensor& tensor = item.tensor;
+    const Chunk chunk(index - item.first_chunk, tensor.size);
     const bool packed = aligned(tensor.param, tensor.grad, tensor.first, tensor.second, tensor.peak,
                                 tensor.residual);
-    constexpr int N = kPackSize<Stored>;
-    walk_chunk<N>(
-        chunk - item.first_chunk, tensor.size, packed,
-        [&](int64_t at) { update<Stored, N>(tensor, item.step, at); },
-        [&](int64_t at) { update<Stored, 1>(tensor, item.step, at); });
+    const int packed_length = packed ? chunk.length / N * N : 0;
+    update<Stored, N, 2>(item, chunk, 0, packed_length);
+    update<Stored, 1, 1>(item, chunk, packed_length, chunk.length);
   }
 }
 

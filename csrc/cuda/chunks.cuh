@@ -1,7 +1,7 @@
 // Spreads a list of tensors of any sizes over the blocks of one launch.
 #pragma once
 
-#include "cuda/pack.cuh"
+#include "cuda/launch.cuh"
 
 namespace catfast::CATFAST_TARGET {
 
@@ -50,16 +50,12 @@ __device__ __forceinline__ const Item& owner_of(int64_t chunk, const Item* items
   return items[low];
 }
 
-// Shares a chunk among the block's threads: whole(i) for each pack of N elements that starts at
-// i, and single(i) for the elements left over. `packed` says that the tensor is aligned.
-template <int N, class Whole, class Single>
-__device__ __forceinline__ void walk_chunk(int64_t chunk_in_tensor, int64_t size, bool packed,
-                                           const Whole& whole, const Single& single) {
-  const int64_t begin = chunk_in_tensor * kChunk;
-  const int length = int(at_most(size - begin, int64_t(kChunk)));
-  const int packed_length = packed ? length / N * N : 0;
-  for (int i = threadIdx.x * N; i < packed_length; i += kThreads * N) whole(begin + i);
-  for (int i = packed_length + threadIdx.x; i < length; i += kThreads) single(begin + i);
-}
+struct Chunk {
+  int64_t begin;
+  int length;
+
+  __device__ __forceinline__ Chunk(int64_t chunk_in_tensor, int64_t size)
+      : begin(chunk_in_tensor * kChunk), length(int(at_most(size - begin, int64_t(kChunk)))) {}
+};
 
 }  // namespace catfast::CATFAST_TARGET

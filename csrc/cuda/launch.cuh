@@ -13,6 +13,7 @@ namespace catfast::CATFAST_TARGET {
 
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;
+constexpr int kMostLayers = 65535;
 
 inline void check(cudaError_t error) {
   if (error != cudaSuccess) {
@@ -20,15 +21,20 @@ inline void check(cudaError_t error) {
   }
 }
 
+inline int processor_count() {
+  int device, processors;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  return processors;
+}
+
 // As many blocks as the device runs at once, or as there is work for. Kernels stride over the rest.
 template <class Kernel>
 int resident_blocks(Kernel kernel, int64_t useful_blocks) {
   if (useful_blocks <= 1) return 1;
-  int device, processors, blocks_each;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  int blocks_each;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, kernel, kThreads, 0));
-  return int(at_most<int64_t>(useful_blocks, processors * blocks_each));
+  return int(at_most<int64_t>(useful_blocks, processor_count() * blocks_each));
 }
 
 struct Grid {

@@ -1,7 +1,6 @@
 // Max pool, batch norm and ReLU on the GPU. A thread keeps to one pack of channels and strides over
 // the pooled pixels, so that its sums and its normalisation stay in registers.
-#include "cuda/pack.cuh"
-#include "cuda/reduce.cuh"
+#include "cuda/columns.cuh"
 #include "jobs/pool_norm.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -24,12 +23,15 @@ struct Thread {
   const int64_t channel = block_channel + threadIdx.x % lanes * N;
   const bool active = slice < slices && channel < layer.channels;
 
-  template <class Action>
-  __device__ __forceinline__ void for_pixels(const Action& action) const {
-    const int64_t end = active ? layer.pixels() : 0, step = int64_t(gridDim.x) * slices;
-    for (int64_t pixel = int64_t(blockIdx.x) * slices + slice; pixel < end; pixel += step) {
-      action(pixel, pixel * layer.channels + channel);
-    }
+  // use(pixel, at, load(pixel, at)), where `at` is the offset in the pooled arrays.
+  template <int kInFlight, class Load, class Use>
+  __device__ __forceinline__ void for_pixels(const Load& load, const Use& use) const {
+    const auto at = [&](int64_t pixel) { return pixel * layer.channels + channel; };
+    // Unpacked channels are rare, and not worth the longer code.
+    in_flight<N == 1 ? 1 : kInFlight>(
+        int64_t(blockIdx.x) * slices + slice, active ? layer.pixels() : 0,
+        int64_t(gridDim.x) * slices, [&](int64_t pixel) { return load(pixel, at(pixel)); },
+        [&](int64_t pixel, const auto& loaded) { use(pixel, at(pixel), loaded); });
   }
 
   struct Window {
@@ -50,17 +52,13 @@ struct Thread {
     return (corner / 2 * layer.width + corner % 2) * layer.channels;
   }
 
-  static __device__ __forceinline__ Values load(const void* data, int64_t at) {
-    return Pack<Stored, N>::load(data, at).template as<T>();
-  }
-
   static __device__ __forceinline__ void store(const Values& values, void* data, int64_t at) {
     values.template as<Stored>().store(data, at);
   }
 
   // value(channel) for each of the thread's channels.
   template <class Value, class Item>
-  __device__ __forceinline__ void fetch(Item (&items)[N], const Value& value) const {
+  __device__ __forceinline__ void per_channel(Item (&items)[N], const Value& value) const {
 #pragma unroll
     for (int i = 0; i < N; ++i) items[i] = active ? value(channel + i) : Item{};
   }
@@ -94,14 +92,25 @@ __global__ void __launch_bounds__(kThreads)
   T shifts[N];
   Norm<T> norms[N];
   ChannelSums<T> sums[N] = {};
-  if constexpr (kTraining) thread.fetch(shifts, [&](int64_t c) { return job.shift<Stored>(c); });
-  if constexpr (!kTraining) thread.fetch(norms, [&](int64_t c) { return norm_of<T>(job, c); });
-  thread.for_pixels([&](int64_t pixel, int64_t at) {
+  if constexpr (kTraining)
+    thread.per_channel(shifts, [&](int64_t c) { return job.shift<Stored>(c); });
+  if constexpr (!kTraining)
+    thread.per_channel(norms, [&](int64_t c) { return norm_of<T>(job, c); });
+  using Loaded = Pack<Pack<Stored, N>, 4>;
+  const auto load = [&](int64_t pixel, int64_t) {
     const int64_t start = thread.window(pixel).offset;
+    Loaded loaded;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      loaded[k] = Pack<Stored, N>::fetch(job.input, start + thread.corner_offset(k));
+    }
+    return loaded;
+  };
+  thread.template for_pixels<1>(load, [&](int64_t, int64_t at, const Loaded& loaded) {
     Pack<T, N> window[4], pooled, output;
     Pack<uint8_t, N> corners;
 #pragma unroll
-    for (int k = 0; k < 4; ++k) window[k] = thread.load(job.input, start + thread.corner_offset(k));
+    for (int k = 0; k < 4; ++k) window[k] = loaded[k].template as<T>();
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const Winner<T> winner = max_pool(window[0][i], window[1][i], window[2][i], window[3][i]);
@@ -123,24 +132,38 @@ __global__ void __launch_bounds__(kThreads)
     normalise_kernel(const __grid_constant__ PoolNormJob job) {
   const Thread<Stored, N> thread{job};
   Norm<T> norms[N];
-  thread.fetch(norms, [&](int64_t c) { return norm_of<T>(job, c); });
-  thread.for_pixels([&](int64_t, int64_t at) {
-    auto values = thread.load(job.pooled, at);
+  thread.per_channel(norms, [&](int64_t c) { return norm_of<T>(job, c); });
+  const auto load = [&](int64_t, int64_t at) { return Pack<Stored, N>::fetch(job.pooled, at); };
+  thread.template for_pixels<4>(load, [&](int64_t, int64_t at, const auto& pooled) {
+    auto values = pooled.template as<T>();
 #pragma unroll
     for (int i = 0; i < N; ++i) values[i] = norms[i].output(values[i]);
     thread.store(values, job.output, at);
   });
 }
 
+// What the backward pass reads of a pixel. A kernel that ignores the corners does not load them.
+template <class Stored, int N>
+struct Arriving {
+  Pack<Stored, N> pooled, grad;
+  Pack<uint8_t, N> corners;
+
+  static __device__ __forceinline__ Arriving fetch(const PoolNormBackwardJob& job, int64_t at) {
+    return {Pack<Stored, N>::fetch(job.pooled, at), Pack<Stored, N>::fetch(job.output_grad, at),
+            Pack<uint8_t, N>::load(job.corners, at)};
+  }
+};
+
 template <class Stored, int N, class T = Wide<Stored>>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
     grad_sums_kernel(const __grid_constant__ PoolNormBackwardJob job, ChannelSums<T>* partials) {
   const Thread<Stored, N> thread{job};
   Norm<T> norms[N];
   ChannelSums<T> sums[N] = {};
-  thread.fetch(norms, [&](int64_t c) { return norm_of<T>(job, c); });
-  thread.for_pixels([&](int64_t, int64_t at) {
-    const auto pooled = thread.load(job.pooled, at), grad = thread.load(job.output_grad, at);
+  thread.per_channel(norms, [&](int64_t c) { return norm_of<T>(job, c); });
+  const auto load = [&](int64_t, int64_t at) { return Arriving<Stored, N>::fetch(job, at); };
+  thread.template for_pixels<2>(load, [&](int64_t, int64_t, const auto& loaded) {
+    const auto pooled = loaded.pooled.template as<T>(), grad = loaded.grad.template as<T>();
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = sums[i] + norms[i].grad_terms(pooled[i], grad[i]);
   });
@@ -153,12 +176,13 @@ __global__ void __launch_bounds__(kThreads)
   const Thread<Stored, N> thread{job};
   Norm<T> norms[N];
   ChannelSums<T> drifts[N];
-  thread.fetch(norms, [&](int64_t c) { return norm_of<T>(job, c); });
-  thread.fetch(drifts, [&](int64_t c) { return job.drift<T>(c); });
-  thread.for_pixels([&](int64_t pixel, int64_t at) {
-    auto grad = thread.load(job.output_grad, at);
-    const auto pooled = thread.load(job.pooled, at);
-    const auto corners = Pack<uint8_t, N>::load(job.corners, at);
+  thread.per_channel(norms, [&](int64_t c) { return norm_of<T>(job, c); });
+  thread.per_channel(drifts, [&](int64_t c) { return job.drift<T>(c); });
+  const auto load = [&](int64_t, int64_t at) { return Arriving<Stored, N>::fetch(job, at); };
+  // One pixel at a time: most of the traffic is stores, which nothing waits for.
+  thread.template for_pixels<1>(load, [&](int64_t pixel, int64_t, const auto& loaded) {
+    auto grad = loaded.grad.template as<T>();
+    const auto pooled = loaded.pooled.template as<T>();
 #pragma unroll
     for (int i = 0; i < N; ++i) grad[i] = norms[i].pooled_grad(pooled[i], grad[i], drifts[i]);
     const auto window = thread.window(pixel);
@@ -166,7 +190,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int k = 0; k < 4; ++k) {
       Pack<T, N> routed;
 #pragma unroll
-      for (int i = 0; i < N; ++i) routed[i] = corners[i] == k ? grad[i] : 0;
+      for (int i = 0; i < N; ++i) routed[i] = loaded.corners[i] == k ? grad[i] : 0;
       thread.store(routed, job.input_grad, window.offset + thread.corner_offset(k));
     }
     // An odd size leaves a last column or row outside every window; its neighbours clear it.

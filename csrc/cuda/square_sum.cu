@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "cuda/chunks.cuh"
+#include "cuda/in_flight.cuh"
 #include "cuda/reduce.cuh"
 #include "jobs/square_sum.h"
 
@@ -21,21 +22,20 @@ struct Result {
 };
 
 template <class Stored, class T>
-__device__ __forceinline__ double chunk_sum(const SquareSumTensor& tensor, int64_t chunk) {
-  constexpr int N = kPackSize<Stored>;
+__device__ __forceinline__ double chunk_sum(const SquareSumTensor& tensor, int64_t index) {
+  constexpr int N = kPackSize<Stored>, kPacks = sizeof(Stored) == 2 ? 2 : 4;
+  const Chunk chunk(index, tensor.size);
   T sum = 0;
-  const auto add = [&](const auto& pack) {
-    for (Stored item : pack.items) sum += convert<T>(item) * convert<T>(item);
-  };
-  walk_chunk<N>(
-      chunk, tensor.size, aligned(tensor.data),
-      [&](int64_t at) { add(Pack<Stored, N>::load(tensor.data, at)); },
-      [&](int64_t at) { add(Pack<Stored, 1>::load(tensor.data, at)); });
+  read_run<N, kPacks, kThreads>(static_cast<const Stored*>(tensor.data) + chunk.begin, chunk.length,
+                                [&](int, const auto& pack) {
+                                  for (Stored item : pack.items)
+                                    sum += convert<T>(item) * convert<T>(item);
+                                });
   return sum;
 }
 
 template <class List>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     square_sum_kernel(const __grid_constant__ List list, double* partials) {
   const Listed& last = list.items[list.count - 1];
   const int64_t end = last.first_chunk + ceil_div(last.tensor.size, kChunk);

@@ -4,6 +4,10 @@
 namespace catfast::CATFAST_TARGET {
 
 #define CATFAST_ENTRY(function, Job) function,
+#ifdef CATFAST_ON_CPU
+const Kernels kKernels = {CATFAST_KERNELS(CATFAST_ENTRY) CATFAST_CPU_KERNELS(CATFAST_ENTRY)};
+#else
 const Kernels kKernels = {CATFAST_KERNELS(CATFAST_ENTRY)};
+#endif
 
 }  // namespace catfast::CATFAST_TARGET

@@ -12,15 +12,23 @@
   X(pool_norm_backward, PoolNormBackwardJob) \
   X(square_sum, SquareSumJob)
 
+// Those that only the CPU has. Their callers steer other devices around them.
+#define CATFAST_CPU_KERNELS(X) \
+  X(augment, AugmentJob)       \
+  X(conv_pool, ConvPoolJob)    \
+  X(conv_pool_backward, ConvPoolBackwardJob)
+
 namespace catfast {
 
 #define CATFAST_DECLARE(function, Job) struct Job;
 CATFAST_KERNELS(CATFAST_DECLARE)
+CATFAST_CPU_KERNELS(CATFAST_DECLARE)
 #undef CATFAST_DECLARE
 
 struct Kernels {
 #define CATFAST_DECLARE(function, Job) void (*function)(const Job&, Context&);
   CATFAST_KERNELS(CATFAST_DECLARE)
+  CATFAST_CPU_KERNELS(CATFAST_DECLARE)
 #undef CATFAST_DECLARE
 };
 
@@ -29,6 +37,7 @@ struct Kernels {
 namespace CATFAST_TARGET {
 #define CATFAST_DECLARE(function, Job) void function(const Job&, Context&);
 CATFAST_KERNELS(CATFAST_DECLARE)
+CATFAST_CPU_KERNELS(CATFAST_DECLARE)
 #undef CATFAST_DECLARE
 
 extern const Kernels kKernels;

@@ -18,6 +18,8 @@ struct PoolNormLayer {
   // The pooled values and their corners. In evaluation without gradients, both are absent.
   void* pooled;
   uint8_t* corners;
+  // Only on the CPU: without it, `pooled` is the input, and `height` and `width` are twice its own.
+  bool pools = true;
 
   CATFAST_INLINE int64_t rows() const { return images * (height / 2); }
   CATFAST_INLINE int64_t pixels() const { return rows() * (width / 2); }
@@ -46,6 +48,9 @@ struct PoolNormJob : PoolNormLayer {
   // Sums are taken about the first pooled value, so that a large mean does not drown the variance.
   template <class Stored>
   CATFAST_INLINE Wide<Stored> shift(int64_t channel) const {
+#ifndef __CUDA_ARCH__
+    if (!pools) return widen(static_cast<const Stored*>(pooled)[channel]);
+#endif
     const Stored* top = static_cast<const Stored*>(input) + channel;
     const Stored* bottom = top + width * channels;
     return max_pool(widen(*top), widen(top[channels]), widen(*bottom), widen(bottom[channels]))

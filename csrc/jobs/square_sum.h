@@ -14,7 +14,11 @@ namespace catfast {
 template <class Stored, class Sum>
 CATFAST_INLINE double without_overflow(const Sum& sum) {
   const double quick = sum(Wide<Stored>{});
-  return quick <= Format<double>::kLargest ? quick : sum(double{});
+  if constexpr (std::is_same_v<Stored, Float16>) {
+    return quick;  // its squares cannot
+  } else {
+    return quick <= Format<double>::kLargest ? quick : sum(double{});
+  }
 }
 
 struct SquareSumTensor {

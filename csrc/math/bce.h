@@ -32,6 +32,32 @@ struct BceTerm {
   T counted;  // 0 for an ignored target, otherwise 1
 };
 
+// The loss is (yes + no) * log1p(odds) + excess, where `yes` and `no` weigh the two classes.
+//
+// Everything is written in terms of the side that the logit is on ("near") and the other one
+// ("far"). No step then subtracts nearly equal numbers, so both tails keep full precision.
+template <class V, class T = Scalar<V>>
+struct BceParts {
+  V distance, odds;
+  decltype(V() > 0) positive;
+  V near, far;
+
+  CATFAST_INLINE BceParts(const V& logit, const V& yes, const V& no)
+      : distance(magnitude(logit)),
+        odds(exp_negative(distance)),
+        positive(logit > 0),
+        near(choose(positive, yes, no)),
+        far(choose(positive, no, yes)) {}
+
+  // An infinite logit on the right side costs 0, not 0 * inf.
+  CATFAST_INLINE V excess() const { return far * choose(far == 0, T(0), distance); }
+
+  CATFAST_INLINE V derivative() const {
+    const V outward = (far - near * odds) / (1 + odds);
+    return choose(positive, outward, -outward);
+  }
+};
+
 template <class T, BceLevel kLevel>
 class Bce {
  public:
@@ -43,53 +69,49 @@ class Bce {
         by_target_(options.by_target),
         gamma_(Exponent<T>::split(options.focal_gamma)) {}
 
-  // Everything is written in terms of the side that the logit is on ("near") and the other one
-  // ("far"). No step then subtracts nearly equal numbers, so both tails keep full precision.
-  CATFAST_INLINE BceTerm<T> operator()(T logit, T target, T pos_weight = 1, T weight = 1) const {
-    T yes = target, no = 1 - target;
+  template <class V>
+  CATFAST_INLINE BceTerm<V> operator()(const V& logit, const V& target,
+                                       const V& own_pos_weight = V(1),
+                                       const V& weight = V(1)) const {
+    V yes = target, no = 1 - target;
     if constexpr (kLevel != BceLevel::kPlain) {
       yes = yes * kept_ + spread_;
       no = no * kept_ + spread_;
     }
-    pos_weight *= pos_weight_;
-    const bool positive = logit > 0;
-    const T weighted_yes = yes * pos_weight;
-    const T near = positive ? weighted_yes : no, far = positive ? no : weighted_yes;
-    const T distance = magnitude(logit);
-    const T odds = exp_negative(distance), near_loss = log1p_unit(odds);
-
-    // An infinite logit on the right side costs 0, not 0 * inf.
-    T loss = (weighted_yes + no) * near_loss + far * (far == 0 ? 0 : distance);
-    const T outward = (far - near * odds) / (1 + odds);
-    T derivative = positive ? outward : -outward;
+    const V pos_weight = own_pos_weight * pos_weight_, weighted_yes = yes * pos_weight;
+    const BceParts<V> parts(logit, weighted_yes, no);
+    const V odds = parts.odds, near_loss = log1p_unit(odds);
+    V loss = (weighted_yes + no) * near_loss + parts.excess(), derivative = parts.derivative();
 
     if constexpr (kLevel == BceLevel::kFull) {
-      const T near_chance = 1 / (1 + odds), far_chance = odds * near_chance;
-      const T near_share = positive ? yes : no, far_share = positive ? no : yes;
-      const T miss =
-          at_least(near_share * far_chance + far_share * near_chance, Format<T>::kSmallest);
-      const T loss_by_target =
-          (pos_weight - 1) * near_loss + (positive ? -logit : pos_weight * distance);
-      const T lead = (1 - odds) * near_chance;
-      const T miss_slope =
-          by_target_ != 0 ? (positive ? -lead : lead) : (no - yes) * near_chance * far_chance;
-      const T factor = power_unit(miss, gamma_);
-      const T growth = gamma_.value() * (miss_slope / miss);
-      derivative = by_target_ != 0 ? loss_by_target : derivative;
-      derivative = factor * (derivative + (growth == 0 ? 0 : growth * loss));
-      derivative *= by_target_ != 0 ? kept_ : 1;
-      loss *= factor;
+      const auto& positive = parts.positive;
+      const V near_chance = 1 / (1 + odds), far_chance = odds * near_chance;
+      const V near_share = choose(positive, yes, no), far_share = choose(positive, no, yes);
+      const V miss =
+          at_least(near_share * far_chance + far_share * near_chance, T(Format<T>::kSmallest));
+      // Both derivatives are formed and one is picked: a branch makes the CUDA kernel spill.
+      const V loss_by_target =
+          (pos_weight - 1) * near_loss + choose(positive, -logit, pos_weight * parts.distance);
+      const V lead = (1 - odds) * near_chance;
+      const V miss_slope =
+          by_target_ ? choose(positive, -lead, lead) : (no - yes) * near_chance * far_chance;
+      if (by_target_) derivative = loss_by_target;
+      const V factor = power_unit(miss, gamma_), growth = gamma_.value() * (miss_slope / miss);
+      derivative = factor * (derivative + choose(growth == 0, T(0), growth * loss));
+      if (by_target_) derivative = derivative * kept_;
+      loss = loss * factor;
     }
     if constexpr (kLevel != BceLevel::kPlain) {
-      const bool ignored = target == ignored_;
-      return {ignored ? 0 : loss * weight, ignored ? 0 : derivative * weight, ignored ? 0 : T(1)};
+      const auto ignored = target == ignored_;
+      return {choose(ignored, T(0), loss * weight), choose(ignored, T(0), derivative * weight),
+              choose(ignored, T(0), T(1))};
     }
-    return {loss, derivative, 1};
+    return {loss, derivative, T(1)};
   }
 
  private:
   T pos_weight_, kept_, spread_, ignored_;
-  T by_target_;  // a number, since compilers do not vectorise a choice on a bool
+  bool by_target_;
   Exponent<T> gamma_;
 };
 

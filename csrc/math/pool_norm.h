@@ -12,17 +12,18 @@ struct Winner {
 
   // As in torch, the first of equal values wins, and NaN beats everything.
   CATFAST_INLINE Winner against(T rival, T rival_corner) const {
-    const bool loses = (rival > value) | (rival != rival);
+    const auto loses = (rival > value) | (rival != rival);
     return {loses ? rival : value, loses ? rival_corner : corner};
   }
 };
 
+// T may be one of the CPU's vectors.
 template <class T>
 CATFAST_INLINE Winner<T> max_pool(T top_left, T top_right, T bottom_left, T bottom_right) {
-  return Winner<T>{top_left, 0}
-      .against(top_right, 1)
-      .against(bottom_left, 2)
-      .against(bottom_right, 3);
+  return Winner<T>{top_left, T{}}
+      .against(top_right, T{} + 1)
+      .against(bottom_left, T{} + 2)
+      .against(bottom_right, T{} + 3);
 }
 
 // Two sums over a channel. Forward: of the values less a shift, and of their squares. Backward: of

@@ -3,12 +3,19 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // Forced inlining also keeps the linker from sharing one instruction set's copy with another.
+// Under AddressSanitizer it takes minutes to compile, and the baseline's copies are linked first.
+#ifdef __SANITIZE_ADDRESS__
+#define CATFAST_INLINE_LAMBDA
+#else
+#define CATFAST_INLINE_LAMBDA __attribute__((always_inline))
+#endif
 #ifdef __CUDACC__
 #define CATFAST_INLINE __host__ __device__ __forceinline__
 #else
-#define CATFAST_INLINE inline __attribute__((always_inline))
+#define CATFAST_INLINE inline CATFAST_INLINE_LAMBDA
 #endif
 
 namespace catfast {
@@ -19,6 +26,32 @@ CATFAST_INLINE To bit_cast(From from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;
+}
+
+// A formula's numbers are floats or doubles, or the CPU's vectors of them.
+template <class Number, bool = std::is_arithmetic_v<Number>>
+struct ScalarOf {
+  using Scalar = Number;
+};
+template <class Number>
+struct ScalarOf<Number, false> : Number {};
+template <class Number>
+using Scalar = typename ScalarOf<Number>::Scalar;
+
+// bit_cast of each element.
+template <class To, class Number>
+CATFAST_INLINE auto bits_as(const Number& number) {
+  if constexpr (std::is_arithmetic_v<Number>) {
+    return bit_cast<To>(number);
+  } else {
+    return number.template bits_as<To>();
+  }
+}
+
+// `?:`, in a form that vectors can overload.
+template <class Yes, class No>
+CATFAST_INLINE auto choose(bool condition, Yes yes, No no) {
+  return condition ? yes : no;
 }
 
 // Both return `value` when it is NaN.

@@ -6,8 +6,13 @@
 //   groups    for each group, the numbers that Column names
 //   scalars   one-element tensors, read on the device when the step runs
 //   slots     what each of them is: the index in `groups` that it replaces, or a Control
+//   held      if not 0, the key of a held list that takes the place of `state`
 #include "jobs/adam.h"
+
+#include <algorithm>
+
 #include "ops/call.h"
+#include "ops/held.h"
 #include "ops/registry.h"
 
 namespace catfast {
@@ -30,7 +35,7 @@ enum Column {
 enum Control { kGradScale = -1, kFoundInf = -2, kGradSquareSum = -3 };
 
 struct Arguments {
-  const TensorList params, grads, state, scalars;
+  const TensorList &params, &grads, &state, &scalars;
   const std::vector<double>& groups;
   const std::vector<int64_t>& slots;
 
@@ -159,6 +164,12 @@ class Staging {
   std::vector<std::pair<View, View>> copies_;
 };
 
+bool any_overlap(std::vector<std::pair<uintptr_t, uintptr_t>>& spans) {
+  std::sort(spans.begin(), spans.end(), [](auto a, auto b) { return a.first < b.first; });
+  const auto reaches = [](const auto& span, const auto& next) { return span.second > next.first; };
+  return std::adjacent_find(spans.begin(), spans.end(), reaches) != spans.end();
+}
+
 void step_all(const Arguments& arguments) {
   check_lists(arguments);
   const View leader = arguments.params.view(0, "the first parameter");
@@ -184,29 +195,45 @@ void step_all(const Arguments& arguments) {
   Call call(leader.device);
   Staging staging(call);
   std::vector<AdamTensor> tensors;
+  std::vector<std::pair<uintptr_t, uintptr_t>> spans;
   tensors.reserve(arguments.params.size());
+  spans.reserve(arguments.params.size());
   for_each_entry(arguments, leader, [&](int64_t group, const Entry& entry) {
     tensors.push_back(staging.tensor(group, entry));
+    spans.push_back(entry.param.span());
   });
-  call.kernels().adam({tensors.data(), arguments.params.size(), groups.data(), control}, call);
-  staging.copy_back();
+  if (!any_overlap(spans)) {
+    call.kernels().adam({tensors.data(), arguments.params.size(), groups.data(), control}, call);
+    return staging.copy_back();
+  }
+  // Parameters that may share memory take turns, so that each sees the updates before its own.
+  for_each_entry(arguments, leader, [&](int64_t group, const Entry& entry) {
+    Call turn(leader.device);
+    Staging alone(turn);
+    const AdamTensor tensor = alone.tensor(group, entry);
+    turn.kernels().adam({&tensor, 1, groups.data(), control}, turn);
+    alone.copy_back();
+  });
 }
 
 template <void (*action)(const Arguments&)>
 void unpacked(TensorList::Handles params, TensorList::Handles grads, TensorList::Handles state,
               const std::vector<double>& groups, TensorList::Handles scalars,
-              const std::vector<int64_t>& slots) {
-  action({TensorList(std::move(params)), TensorList(std::move(grads)), TensorList(std::move(state)),
-          TensorList(std::move(scalars)), groups, slots});
+              const std::vector<int64_t>& slots, int64_t held) {
+  const TensorList owned[] = {TensorList(std::move(params)), TensorList(std::move(grads)),
+                              TensorList(std::move(state)), TensorList(std::move(scalars))};
+  const auto kept = held ? held_list(held) : nullptr;
+  action({owned[0], owned[1], kept ? *kept : owned[2], owned[3], groups, slots});
 }
 
 }  // namespace
 
 std::vector<Operator> adam_operators() {
-  const std::string rest = " state, float[] groups, Tensor[] scalars, int[] slots) -> ()";
+  const std::string rest =
+      " state, float[] groups, Tensor[] scalars, int[] slots, int held=0) -> ()";
   return {
       {"adam_check(Tensor[] params, Tensor[] grads, Tensor[]" + rest,
-       TORCH_BOX(&unpacked<check_all>), true},
+       TORCH_BOX(&unpacked<check_all>), Serves::kAnyDevice},
       {"adam_step(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[]" + rest,
        TORCH_BOX(&unpacked<step_all>)},
   };

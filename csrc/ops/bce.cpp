@@ -143,7 +143,7 @@ std::tuple<Tensor, Tensor> forward_with_grad(CATFAST_LOSS_PARAMETERS, bool at_le
 }
 
 // Makes the gradient from `forward_with_grad` right for any upstream gradient. For the usual 1
-// there is nothing to do, which a GPU finds out without involving the host.
+// there is nothing to do, and most others only scale it; a GPU finds out which without the host.
 void amend_grad(const Tensor& grad, const Tensor& upstream, CATFAST_LOSS_PARAMETERS) {
   const Loss loss(CATFAST_LOSS_ARGUMENTS);
   const View arriving = loss.checked_upstream(upstream), output(grad, "grad");
@@ -154,7 +154,7 @@ void amend_grad(const Tensor& grad, const Tensor& upstream, CATFAST_LOSS_PARAMET
   Call call(loss.input.device);
   BceJob job = loss.job(call, output, &arriving);
   job.grad = output.output_buffer();
-  job.keep_if_unit = true;
+  job.amends = true;
   call.kernels().bce(job, call);
 }
 

@@ -80,7 +80,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linear_bce(
                    weights.input_buffer(),
                    offset};
   job.loss.in_double = dtype == Dtype::kFloat64;
-  (targets.reduces() ? job.loss.reduced : job.loss.losses) = {loss.mutable_data_ptr(), loss_dtype};
+  (targets.reduces() ? job.loss.reduced : job.loss.losses) =
+      Buffer{loss.mutable_data_ptr(), loss_dtype};
   if (gradients) {
     job.weight_grad = {weight_grad.mutable_data_ptr(), dtype};
     job.bias_grad = {bias_grad.mutable_data_ptr(), dtype};

@@ -1,46 +1,11 @@
 // Max pool, batch norm and ReLU: schemas, argument checks and allocation, for both devices.
 #include "jobs/pool_norm.h"
 
-#include <array>
-
-#include "ops/call.h"
+#include "ops/batch.h"
 #include "ops/registry.h"
 
 namespace catfast {
 namespace {
-
-// The sizes (N, C, H, W) of a batch, with its channels-last strides.
-struct Batch {
-  std::array<int64_t, 4> sizes;
-
-  Extents extents() const { return {sizes.data(), 4}; }
-  std::vector<int64_t> strides() const {
-    const auto [images, channels, height, width] = sizes;
-    return {height * width * channels, 1, width * channels, channels};
-  }
-  Batch pooled() const { return {{sizes[0], sizes[1], sizes[2] / 2, sizes[3] / 2}}; }
-
-  Tensor empty(const Call& call, Dtype dtype) const {
-    return call.empty(extents(), strides(), ElementType::of(dtype));
-  }
-
-  // The data of `view`, which must be of these sizes, in channels-last order.
-  const void* data_of(const View& view, Call& call) const {
-    CATFAST_REQUIRE(view.sizes == extents(), view.name, " must have shape ", extents(), ", got ",
-                    view.sizes);
-    View model = view;
-    const std::vector<int64_t> wanted = strides();
-    model.strides = wanted;
-    return view.is_laid_out_as(model) ? view.data() : call.staged(view, wanted).data();
-  }
-};
-
-Batch checked_batch(const View& view) {
-  view.require_floating();
-  CATFAST_REQUIRE(view.sizes.rank == 4 && view.sizes[1] > 0, view.name,
-                  " must have shape (N, C, H, W), got ", view.sizes);
-  return {{view.sizes[0], view.sizes[1], view.sizes[2], view.sizes[3]}};
-}
 
 Dtype compute_dtype(const View& batch) {
   return batch.dtype() == Dtype::kFloat64 ? Dtype::kFloat64 : Dtype::kFloat32;
@@ -55,18 +20,20 @@ View per_channel(const Tensor& tensor, const char* name, const View& batch) {
 }
 
 PoolNormLayer checked_layer(const Batch& input, const View& batch, const Tensor& weight,
-                            const Tensor& bias, bool training) {
+                            const Tensor& bias, bool training, bool pools) {
+  CATFAST_REQUIRE(pools || batch.device.is_cpu(), "only the CPU's kernel can leave the pool out");
   const auto [images, channels, height, width] = input.sizes;
   CATFAST_REQUIRE(height >= 2 && width >= 2,
                   "pooling needs at least 2 x 2 pixels, got input of shape ", input.extents());
-  const PoolNormLayer layer{images,
-                            height,
-                            width,
-                            channels,
-                            batch.dtype(),
-                            training,
-                            per_channel(weight, "weight", batch).input_buffer(),
-                            per_channel(bias, "bias", batch).input_buffer()};
+  PoolNormLayer layer{images,
+                      height,
+                      width,
+                      channels,
+                      batch.dtype(),
+                      training,
+                      per_channel(weight, "weight", batch).input_buffer(),
+                      per_channel(bias, "bias", batch).input_buffer()};
+  layer.pools = pools;
   CATFAST_REQUIRE(!training || layer.pixels() > 1,
                   "training needs more than one pooled value in each channel, got input of shape ",
                   input.extents());
@@ -74,16 +41,17 @@ PoolNormLayer checked_layer(const Batch& input, const View& batch, const Tensor&
 }
 
 // Returns the output, then what the backward pass needs: the pooled values, their corners and the
-// statistics. In evaluation without `for_backward`, the first two of those hold no images.
+// statistics. In evaluation without `for_backward`, or without `pools`, the first two of those hold
+// no images.
 std::tuple<Tensor, Tensor, Tensor, Tensor> pool_norm(const Tensor& input, const Tensor& weight,
                                                      const Tensor& bias,
                                                      const OptionalTensor& running_mean,
                                                      const OptionalTensor& running_var,
                                                      bool training, double momentum, double eps,
-                                                     bool for_backward) {
+                                                     bool for_backward, bool pools) {
   const View view(input, "input");
-  const Batch batch = checked_batch(view);
-  PoolNormJob job{checked_layer(batch, view, weight, bias, training)};
+  const Batch given = checked_batch(view), batch = pools ? given : given.unpooled();
+  PoolNormJob job{checked_layer(batch, view, weight, bias, training, pools)};
   CATFAST_REQUIRE(running_mean ? running_var.has_value() : training && !running_var,
                   "running_mean and running_var go together, and evaluation needs them");
   if (running_mean) {
@@ -95,12 +63,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> pool_norm(const Tensor& input, const 
 
   Call call(view.device);
   Batch kept = batch.pooled();
-  if (!training && !for_backward) kept.sizes[0] = 0;
+  if (!pools || (!training && !for_backward)) kept.sizes[0] = 0;
   const int64_t statistics_sizes[] = {2, job.channels};
   const Tensor output = batch.pooled().empty(call, job.dtype), pooled = kept.empty(call, job.dtype);
   const Tensor corners = kept.empty(call, Dtype::kUInt8);
   const Tensor statistics = call.empty({statistics_sizes, 2}, compute_dtype(view));
-  job.input = batch.data_of(view, call);
+  job.input = given.data_of(view, call);
+  if (!pools) job.pooled = const_cast<void*>(job.input);
   job.output = output.mutable_data_ptr();
   job.statistics = {statistics.mutable_data_ptr(), compute_dtype(view)};
   if (kept.sizes[0] > 0) {
@@ -116,11 +85,12 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
                                                       const Tensor& pooled, const Tensor& corners,
                                                       const Tensor& statistics,
                                                       const Tensor& weight, const Tensor& bias,
-                                                      int64_t height, int64_t width,
-                                                      bool training) {
+                                                      int64_t height, int64_t width, bool training,
+                                                      bool pools) {
   const View view(pooled, "pooled");
-  const Batch batch{{checked_batch(view).sizes[0], view.sizes[1], height, width}};
-  PoolNormBackwardJob job{checked_layer(batch, view, weight, bias, training)};
+  const Batch given{{checked_batch(view).sizes[0], view.sizes[1], height, width}},
+      batch = pools ? given : given.unpooled();
+  PoolNormBackwardJob job{checked_layer(batch, view, weight, bias, training, pools)};
   const View saved =
       View(statistics, "statistics").require_dtype(compute_dtype(view)).require_device_of(view);
   CATFAST_REQUIRE(saved.numel == 2 * job.channels && saved.is_contiguous(),
@@ -133,10 +103,10 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
     return const_cast<void*>(batch.pooled().data_of(checked, call));
   };
   job.pooled = data(pooled, "pooled", job.dtype);
-  job.corners = static_cast<uint8_t*>(data(corners, "corners", Dtype::kUInt8));
+  if (pools) job.corners = static_cast<uint8_t*>(data(corners, "corners", Dtype::kUInt8));
   job.output_grad = data(output_grad, "output_grad", job.dtype);
 
-  const Tensor input_grad = batch.empty(call, job.dtype);
+  const Tensor input_grad = given.empty(call, job.dtype);
   const Tensor weight_grad = call.empty({&job.channels, 1}, job.weight.dtype);
   const Tensor bias_grad = call.empty({&job.channels, 1}, job.bias.dtype);
   job.input_grad = input_grad.mutable_data_ptr();
@@ -152,11 +122,12 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
 std::vector<Operator> pool_norm_operators() {
   return {
       {"pool_norm_forward(Tensor input, Tensor weight, Tensor bias, Tensor(a!)? running_mean, "
-       "Tensor(b!)? running_var, bool training, float momentum, float eps, bool for_backward) "
+       "Tensor(b!)? running_var, bool training, float momentum, float eps, bool for_backward, bool "
+       "pools=True) "
        "-> (Tensor, Tensor, Tensor, Tensor)",
        TORCH_BOX(&pool_norm)},
       {"pool_norm_backward(Tensor output_grad, Tensor pooled, Tensor corners, Tensor statistics, "
-       "Tensor weight, Tensor bias, SymInt height, SymInt width, bool training) "
+       "Tensor weight, Tensor bias, SymInt height, SymInt width, bool training, bool pools=True) "
        "-> (Tensor, Tensor, Tensor)",
        TORCH_BOX(&pool_norm_backward)},
   };

@@ -108,6 +108,14 @@ bool View::is_laid_out_as(const View& other) const {
   return true;
 }
 
+std::pair<uintptr_t, uintptr_t> View::span() const {
+  if (numel == 0) return {};
+  int64_t reach = 1;
+  for (int64_t axis = 0; axis < sizes.rank; ++axis) reach += (sizes[axis] - 1) * strides[axis];
+  const auto first = reinterpret_cast<uintptr_t>(data());
+  return {first, first + reach * type->bytes};
+}
+
 std::vector<int64_t> View::memory_order() const {
   std::vector<int64_t> order;
   order.reserve(sizes.rank);

@@ -82,6 +82,8 @@ class View {
   bool is_contiguous() const;
   // For equal sizes: equal elements lie at equal offsets.
   bool is_laid_out_as(const View& other) const;
+  // The addresses of the first byte and of that after the last.
+  std::pair<uintptr_t, uintptr_t> span() const;
   // The axes longer than 1, from the smallest stride to the largest.
   std::vector<int64_t> memory_order() const;
 

@@ -44,6 +44,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, void (*body)(const void*), 
 // What the operators are told is the current stream. A launch on any other fails.
 cudaStream_t current_stream();
 
+void note_read(const void* address, size_t bytes);
+
 }  // namespace emulator
 
 // The scheduler sets these whenever it resumes a thread.
@@ -56,6 +58,15 @@ template <class Word>
 void __stwb(Word* to, Word value) {
   *to = value;
 }
+
+template <class Word>
+Word __ldg(const Word* from) {
+  emulator::note_read(from, sizeof(Word));
+  return *from;
+}
+
+inline uint32_t __umulhi(uint32_t a, uint32_t b) { return uint64_t(a) * b >> 32; }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t(a) * b >> 64; }
 
 void __syncthreads();
 uint32_t __shfl_down_sync(unsigned mask, uint32_t value, unsigned distance);

@@ -8,7 +8,9 @@
 #include <ucontext.h>
 
 #include <mutex>
+#include <set>
 #include <thread>
+#include <vector>
 
 #define CATFAST_OPTIONAL extern "C" __attribute__((weak, visibility("default")))
 CATFAST_OPTIONAL void* __tsan_get_current_fiber();
@@ -42,7 +44,7 @@ struct Fiber {
   size_t stack_bytes;
   void* sanitizer_fiber;
   uint32_t value;  // offered to a shuffle, then received from it
-  unsigned distance, barriers;
+  unsigned distance, barriers, reads;
 
   // Returns when something switches back. `from_stack` learns which stack that came from.
   void switch_to(Fiber& next, Fiber* from_stack = nullptr) {
@@ -64,17 +66,27 @@ struct Fiber {
   }
 };
 
+// What a launch did. It counts the reads through __ldg of the memory that a test watches.
+struct Traffic {
+  int64_t blocks, reads, bytes;
+  int64_t sectors;  // of 32 bytes: what memory serves, taking each warp's n-th reads together
+};
+
+uintptr_t watched_begin, watched_end;
+
 class Worker;
 __thread Worker* worker;
 
 class Worker {
  public:
   const char* problem;
+  Traffic traffic;
 
   void run(const cudaLaunchConfig_t& config, unsigned first, void (*body)(const void*),
            const void* state) {
     worker = this;
     problem = nullptr;
+    traffic = {};
     body_ = body;
     state_ = state;
     threads_ = config.blockDim.x;
@@ -99,6 +111,13 @@ class Worker {
     current_->distance = distance;
     wait(Fiber::kAtShuffle);
     return current_->value;
+  }
+
+  void note_read(uintptr_t address, size_t bytes) {
+    ++traffic.reads;
+    traffic.bytes += bytes;
+    traffic.sectors +=
+        sectors_.emplace(threadIdx.x / kWarp, current_->reads++, address / 32).second;
   }
 
  private:
@@ -128,7 +147,7 @@ class Worker {
     makecontext(&fiber.context, start, 0);
     fiber.context.uc_stack = {};  // or AddressSanitizer forgets this stack's guards at each switch
     fiber.state = Fiber::kReady;
-    fiber.barriers = 0;
+    fiber.barriers = fiber.reads = 0;
   }
 
   unsigned count(unsigned begin, unsigned end, Fiber::State state) const {
@@ -162,6 +181,8 @@ class Worker {
 
   void run_block(bool backwards) {
     for (unsigned i = 0; i < threads_; ++i) reset(fibers_[i]);
+    ++traffic.blocks;
+    sectors_.clear();
     release(&block_start_);
     const unsigned warps = (threads_ + kWarp - 1) / kWarp;
     while (!problem && count(0, threads_, Fiber::kDone) < threads_) {
@@ -178,6 +199,7 @@ class Worker {
 
   Fiber home_, fibers_[kMostThreads], *current_;
   unsigned threads_;
+  std::set<std::tuple<unsigned, unsigned, uintptr_t>> sectors_;
   void (*body_)(const void*);
   const void* state_;
   alignas(8) char block_start_, block_end_, barriers_[2];
@@ -186,7 +208,8 @@ class Worker {
 Worker workers[2];
 std::mutex one_launch_at_a_time;
 const char* last_problem;
-int launches, processors;
+int processors;
+std::vector<Traffic> launches;
 
 }  // namespace
 
@@ -197,13 +220,17 @@ uint32_t __shfl_down_sync(unsigned mask, uint32_t value, unsigned distance) {
   return worker->shuffle_down(value, distance);
 }
 
+void emulator::note_read(const void* pointer, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  if (address >= watched_begin && address < watched_end) worker->note_read(address, bytes);
+}
+
 cudaStream_t emulator::current_stream() { return reinterpret_cast<cudaStream_t>(workers); }
 
 cudaError_t emulator::launch(const cudaLaunchConfig_t& config, void (*body)(const void*),
                              const void* state) {
   const std::lock_guard lock(one_launch_at_a_time);
   const dim3 grid = config.gridDim, block = config.blockDim;
-  ++launches;
   if (config.stream != current_stream()) {
     last_problem = "a launch is not on the current stream";
   } else if (grid.x == 0 || grid.y == 0 || grid.y > 65535 || block.x == 0 ||
@@ -217,6 +244,9 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, void (*body)(cons
     workers[0].run(config, 0, body, state);
     if (several) second.join();
     last_problem = several && workers[1].problem ? workers[1].problem : workers[0].problem;
+    const Traffic a = workers[0].traffic, b = several ? workers[1].traffic : Traffic{};
+    launches.push_back(
+        {a.blocks + b.blocks, a.reads + b.reads, a.bytes + b.bytes, a.sectors + b.sectors});
   }
   return last_problem ? cudaErrorLaunchFailure : cudaSuccess;
 }
@@ -235,4 +265,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
 
 #define CATFAST_EXPORT extern "C" __attribute__((visibility("default")))
 CATFAST_EXPORT void set_processors(int count) { processors = count; }
-CATFAST_EXPORT int launch_count() { return launches; }
+CATFAST_EXPORT int launch_count() { return launches.size(); }
+CATFAST_EXPORT Traffic launch_traffic(int index) { return launches.at(index); }
+CATFAST_EXPORT void watch(uintptr_t begin, uintptr_t end) {
+  watched_begin = begin;
+  watched_end = end;
+}

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import catfast.ops.autograd
+import catfast.ops.held
 import catfast.optim.adam
 from catfast.ops.adam import adam_step_plain, square_sum_plain
 from catfast.ops.native import native
@@ -48,6 +49,7 @@ def select(backend, request):
         patch.setattr(catfast.ops.autograd, "has_kernels", lambda tensor: False)
         patch.setattr(catfast.optim.adam, "adam_step", adam_step_plain)
         patch.setattr(catfast.optim.adam, "square_sum", square_sum_plain)
+        patch.setattr(catfast.ops.held, "hold", lambda tensors: 0)
     elif backend != "cuda":
         before = native.current_isa()
         request.addfinalizer(lambda: native.set_isa(before))
@@ -64,6 +66,12 @@ def device(request):
 def kernel_device(request):
     """Like `device`, without the plain-PyTorch path."""
     return select(request.param, request)
+
+
+@pytest.fixture(params=native.supported_isas())
+def cpu_kernels(request):
+    """For kernels that only the CPU has."""
+    select(request.param, request)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -2,6 +2,8 @@
 
 import copy
 import random
+import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -206,6 +208,52 @@ def test_a_parameter_listed_twice_steps_twice_as_in_torch(device):
     assert param.tolist() == pytest.approx([0.6] * 3)
 
 
+VIEWS = {
+    "transposed": lambda base: [base, base.T],
+    "overlapping": lambda base: [base[:200], base[3:], base[100:101]],
+    "interleaved": lambda base: [base[:, ::2], base[:, 1::2], base[::3]],
+}
+
+
+@pytest.mark.parametrize("views", VIEWS)
+def test_parameters_over_the_same_memory_take_turns(device, views):
+    base = torch.randn(300, 70, device=device)
+    wide, options = widened(base), {"lr": 0.05, "weight_decay": 0.5, "decoupled_weight_decay": True}
+    twins = Twins(VIEWS[views](base), **options)
+    twins.exact = VIEWS[views](wide)
+    twins.theirs = torch.optim.Adam(twins.exact, foreach=False, **options)
+    twins.check()
+
+
+def test_state_of_the_first_format_continues():
+    saved = torch.load(Path(__file__).with_name("adam-state-1.pt"))
+    params = saved["params"]
+    optimizer = AdamW([{"params": param} for param in params])
+    optimizer.load_state_dict(saved["optimizer"])
+    for index, param in enumerate(params):
+        wanted = saved["optimizer"]["state"][index]
+        torch.testing.assert_close(optimizer.state[param], wanted, rtol=0, atol=0)
+        param.grad = torch.linspace(-1, 2, len(param)).to(param)
+    assert [group.get("max_grad_norm") for group in optimizer.param_groups] == [None, 0.5]
+    optimizer.step()
+    torch.testing.assert_close(params, saved["next"])
+
+
+def test_held_state_that_is_replaced_or_dropped_is_followed(device):
+    twins = Twins([torch.randn(3, device=device) for _ in range(12)])
+    twins.check()
+    for optimizer, params in ((twins.ours, twins.params), (twins.theirs, twins.exact)):
+        optimizer.state[params[5]]["exp_avg"] = torch.ones_like(params[5])
+        optimizer.state[params[6]]["exp_avg_sq"].data = torch.ones_like(params[6])
+    twins.check()
+    twins.step(lambda param: None if param is twins.params[3] else torch.ones(3))
+    moment = weakref.ref(twins.ours.state[twins.params[0]]["exp_avg"])
+    twins.ours.state.clear()
+    twins.theirs.state.clear()
+    twins.check()
+    assert moment() is None
+
+
 def one_step(kind, weight, grad, device, dtype=torch.float32, steps=1, **options):
     param = torch.tensor(weight, dtype=dtype, device=device)
     param.grad = torch.full_like(param, grad)
@@ -279,9 +327,11 @@ def test_a_saved_run_continues_bit_for_bit(device, dtype, tmp_path):
 
 @pytest.mark.parametrize("unscale_first", [False, True])
 @pytest.mark.parametrize("limit", [None, 0.5])
-def test_grad_scaler(device, unscale_first, limit):
+@pytest.mark.parametrize("fused", [None, True])
+def test_grad_scaler(device, unscale_first, limit, fused):
     param = torch.randn(20, device=device, requires_grad=True)
     twins = Twins([param], max_grad_norm=limit, eps=1.0)  # a large eps makes the scale matter
+    twins.ours = Adam([param], 0.05, eps=1.0, max_grad_norm=limit, fused=fused)
     scaler = torch.amp.GradScaler(device, init_scale=1024.0)
 
     def scaled_step(slope):
@@ -291,9 +341,10 @@ def test_grad_scaler(device, unscale_first, limit):
             scaler.unscale_(twins.ours)
         scaler.step(twins.ours)
         scaler.update()
+        return param.grad.cpu()
 
     for slope in torch.randn(3, 20):
-        scaled_step(slope)
+        assert torch.equal(scaled_step(slope), slope * (1024 if fused and not unscale_first else 1))
         twins.exact[0].grad = slope.double()
         torch.nn.utils.clip_grad_norm_(twins.exact, limit or torch.inf)
         twins.theirs.step()

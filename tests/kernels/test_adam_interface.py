@@ -135,6 +135,52 @@ def test_hooks_run_once_around_the_step(kind):
     assert seen == pytest.approx([1, 1.5])
 
 
+def test_hooks_see_the_arguments_as_torchs_do():
+    def seen_by_hook(kind):
+        optimizer, seen = kind(fresh(1)), []
+        optimizer.register_step_pre_hook(lambda _, args, kwargs: seen.append((args[1:], kwargs)))
+        optimizer.step()
+        optimizer.step(int)
+        optimizer.step(closure=int)
+        optimizer.step(closure=None)
+        return seen, list(inspect.signature(optimizer.step).parameters)
+
+    assert seen_by_hook(Adam) == seen_by_hook(torch.optim.Adam)
+
+
+@pytest.mark.parametrize("source", [torch.optim.AdamW, AdamW])
+@pytest.mark.parametrize("saved_limit", [{}, {"max_grad_norm": None}], ids=str)
+def test_a_state_saved_without_clipping_leaves_it_on(source, saved_limit):
+    saved = source(fresh(1)).state_dict()
+    assert "max_grad_norm" not in saved["param_groups"][0]
+    saved["param_groups"][0].update(saved_limit)
+    params = fresh(1)
+    optimizer = AdamW(params, max_grad_norm=0.5)
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert optimizer.state[params[0]]["exp_avg"].item() == pytest.approx(-0.05, rel=1e-5)
+
+
+def test_a_step_that_fails_after_writing_is_not_taken_again(monkeypatch):
+    params = fresh(1)
+    optimizer = Adam(params)
+    optimizer.step()
+
+    def failing(*arguments):
+        torch.ops.catfast.adam_step(*arguments)
+        raise RuntimeError("words that nobody foresaw")
+
+    monkeypatch.setattr(catfast.optim.adam, "adam_step", failing)
+    with pytest.raises(RuntimeError, match="foresaw"):
+        optimizer.step()
+    assert optimizer.state[params[0]]["step"] == 2
+
+
+def test_an_unknown_key_for_held_state_is_refused():
+    with pytest.raises(RuntimeError, match="key 7"):
+        torch.ops.catfast.adam_step(*arguments(), 7)
+
+
 def test_a_step_before_the_backward_pass_is_noticed(device):
     params = fresh(3, device=device)
     optimizer = Adam(params)

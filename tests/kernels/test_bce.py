@@ -125,6 +125,21 @@ def test_layouts(device, reduction):
         check(input, torch.rand(input.shape, device=device), reduction=reduction)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("sizes", [(3, 1, 1), (101,), (1,), (5, 1, 23, 101), (23, 1)], ids=str)
+def test_layouts_of_weights(kernel_device, dtype, sizes):
+    input = torch.randn(5, 3, 23, 101, device=kernel_device).to(dtype)
+    factor = (torch.rand(sizes) + 0.5).to(input)
+    for name in ("pos_weight", "weight"):
+        check(input, torch.rand_like(input) < 0.4, **{name: factor})
+
+
+def test_elements_more_than_two_billion_apart(kernel_device):
+    # Only the pages that are written to are ever mapped.
+    target = torch.empty(2**32 + 1, dtype=torch.uint8, device=kernel_device)[:: 2**31]
+    check(torch.randn(3, device=kernel_device), target.copy_(torch.tensor([0, 1, 1])))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(
     "options", [{}, {"focal_gamma": 2.0}, {"pos_weight": 1.0, "ignore_index": 7}]
@@ -217,6 +232,48 @@ def test_upstream_gradients_and_a_second_backward(device):
         for grad, scale in zip(grads, scales, strict=True):
             assert_near(grad, scale * (slope + 1))
     torch.testing.assert_close((input.detach(), target), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ready", "upstream", "scales"),
+    [
+        (torch.float32, 7, 1, True),
+        (torch.float32, 7, 1 / 3, True),
+        (torch.float64, 7, -5, True),
+        (torch.float32, 0, 2**16, True),  # as a mask leaves it
+        (torch.bfloat16, 7, 1 / 4, True),
+        (torch.bfloat16, 7, 2**16, True),
+        (torch.bfloat16, 7, 3, False),
+        (torch.float16, 7, 4, False),
+    ],
+    ids=str,
+)
+def test_a_ready_gradient_is_scaled_unless_that_rounds_twice(
+    kernel_device, dtype, ready, upstream, scales
+):
+    zeros = torch.zeros(60_000, dtype=dtype, device=kernel_device)
+    grad, upstream = zeros + ready, zeros.new_tensor(upstream)
+    torch.ops.catfast.bce_amend_grad(grad, upstream, zeros, zeros, None, None, 2, [])
+    assert (grad == (ready if scales else 0.5) * upstream).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("upstream", [0, 2**-20, 0.25, 3, 2**16, 2**40, -INF, NAN])
+def test_a_scaled_gradient_is_as_precise_as_a_computed_one(kernel_device, dtype, upstream):
+    # In each case some ready gradients are subnormal or zero, among many that are neither.
+    for small in (-70, -88, -96):
+        input = torch.randn(20_003, device=kernel_device).to(dtype)
+        input[9000:9050] = small + torch.randn(50)
+        input.requires_grad_()
+        loss = bce(input, torch.zeros_like(input))
+        # The first backward pass takes the ready gradient, and the second has none.
+        scaled, computed = (
+            torch.autograd.grad(loss, input, loss.new_tensor(upstream), retain_graph=True)[0]
+            for _ in range(2)
+        )
+        limits = torch.finfo(dtype)
+        rtol, atol = (2 * limits.eps, limits.tiny) if dtype == torch.float32 else (0, 0)
+        torch.testing.assert_close(scaled, computed, rtol=rtol, atol=atol, equal_nan=True)
 
 
 def test_a_scaled_float16_mean_keeps_its_small_gradients(device):

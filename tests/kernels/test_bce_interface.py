@@ -28,6 +28,15 @@ def test_the_module_replaces_torchs(pair):
     torch.testing.assert_close(ours(*pair), theirs(*pair))
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (5,)])
+def test_a_saved_pos_weight_replaces_a_number(pair, shape):
+    theirs = torch.nn.BCEWithLogitsLoss(pos_weight=torch.rand(shape)).to(pair[0].device)
+    ours = BCEWithLogitsLoss(pos_weight=3.0)
+    ours.load_state_dict(ours.state_dict())
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours(*pair), theirs(*pair))
+
+
 def test_the_module_passes_on_its_options(pair):
     options = {"pos_weight": 2.0, "label_smoothing": 0.1, "focal_gamma": 1.0, "ignore_index": 0}
     input, target = pair[0], pair[1].round()
@@ -119,6 +128,17 @@ def test_compiles_to_one_graph(pair, options):
         found, wanted = compiled(input, target), scaled(input, target)
         torch.testing.assert_close(found, wanted)
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), input) for y in (found, wanted)))
+
+
+def test_a_compiled_graph_keeps_the_kernel(pair):
+    def backend(graph, _):
+        called.extend(node.target for node in graph.graph.nodes)
+        return graph
+
+    called = []
+    torch.compiler.reset()
+    torch.compile(bce, fullgraph=True, backend=backend)(*pair)
+    assert ops.bce.default in called
 
 
 def test_compiles_under_autocast(pair):

@@ -95,6 +95,19 @@ def test_random_shapes_layouts_and_options(device, seed):
         )
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("rows", [1, 7])
+def test_targets_in_a_column_as_the_layers_output_is(device, reduction, rows):
+    input, weight, bias, target = problem(rows, 5, device)
+    target, weights = target[:, None].float(), torch.rand(rows, 1, device=device)
+    options = {"reduction": reduction, "pos_weight": torch.tensor([2.0], device=device)}
+    logits = torch.nn.functional.linear(input, weight, bias)
+    torch.testing.assert_close(
+        linear_bce(input, weight, bias, target, sample_weight=weights, **options),
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, target, weights, **options),
+    )
+
+
 def test_losses_without_gradients(device):
     arguments = problem(300, 20, device)
     for reduction in REDUCTIONS:
@@ -145,7 +158,7 @@ def test_bytes_are_not_copied(real_device):
         (0, torch.zeros(5, 3, dtype=torch.int64), "got int64"),
         (1, torch.zeros(3), r"\(1, 3\).*\(3,\)"),
         (2, torch.zeros(2), "one element"),
-        (3, torch.zeros(5, 1), r"\(5,\).*\(5, 1\)"),
+        (3, torch.zeros(5, 2), r"\(5,\).*\(5, 2\)"),
         (3, torch.zeros(5, device="meta"), "one device"),
     ],
 )

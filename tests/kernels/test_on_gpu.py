@@ -21,7 +21,7 @@ class Trainer:
         self.norm, self.head = PoolNormReLU(8).to(device), torch.nn.Linear(72, 1).to(device)
         self.params = [*self.norm.parameters(), *self.head.parameters()]
         self.lr = torch.tensor(0.01, device=device)
-        self.optimizer = AdamW(self.params, self.lr, max_grad_norm=0.1)
+        self.optimizer = AdamW(self.params, self.lr, max_grad_norm=0.1, fused=True)
 
     def step(self):
         self.optimizer.zero_grad()
