@@ -1,58 +1,11 @@
 """The catfast command."""
 
-from pathlib import Path
-from typing import Annotated
-
-from typer import Argument, Option
-
-from catfast.commands import app, options
-from catfast.commands.text import say, say_classes
-from catfast.errors import CatfastError
-from catfast.evaluate import evaluate
-from catfast.predict import predict
-from catfast.train import train
-
-
-def export(
-    model: options.ModelFile,
-    target: Annotated[
-        Path | None,
-        Argument(metavar="[FILE]", help="Where to write it. [default: MODEL with .onnx]"),
-    ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="The same as FILE.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
-) -> None:
-    """Write an image model as ONNX."""
-    from catfast.classifier import load
-
-    classifier = load(model)
-    path = target or out or model.with_suffix(".onnx")
-    if path.exists() and (not overwrite or path.samefile(model)):
-        raise CatfastError(f"{path} exists. Choose another file, or add --overwrite.")
-    classifier.export_onnx(path)
-    shape = ", ".join(map(str, classifier.preprocessing.shape))
-    say(f"Wrote {path}: uint8 pixels (N, {shape}) in, probability (N,) out")
-    say_classes([classifier.classes.negative, classifier.classes.positive])
-
-
-def info(
-    model: Annotated[
-        Path | None, Argument(metavar="[MODEL]", help="Describe this saved model instead.")
-    ] = None,
-) -> None:
-    """Show the versions, the instruction set, and why CUDA is or is not in use."""
-    from catfast.classifier import load
-    from catfast.ops.info import describe
-
-    facts = load(model).describe() if model else describe()
-    width = max(map(len, facts)) + 1
-    for name, value in facts.items():
-        say(f"{name + ':':{width}} {value}")
+from catfast.commands import app, evaluate, model, predict, train
 
 
 def main() -> None:
     summary = "Train and use classifiers that answer yes or no, for photos and tables."
-    app.run(train, predict, evaluate, export, info, help=summary)
+    app.run(train.train, predict.predict, evaluate.evaluate, model.export, model.info, help=summary)
 
 
 if __name__ == "__main__":

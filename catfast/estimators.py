@@ -15,7 +15,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from catfast.optim.lbfgs import fit_logistic
+from catfast.linear.lbfgs import fit_logistic
 
 __all__ = ["LogisticRegression"]
 
@@ -38,7 +38,8 @@ def _two_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]
         count = len(np.unique(labels))
         found = "1 class" if count == 1 else f"{count} classes"
         raise ValueError(f"Only binary classification is supported. The labels hold {found}.")
-    check_classification_targets(pair)
+    if pair.dtype.kind not in "biu":  # those are always classes, and the check is slow
+        check_classification_targets(pair)
     classes = np.sort(pair)
     return classes, differs if classes[1] == pair[1] else ~differs
 
@@ -116,8 +117,9 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             message = f"the fit did not converge in {fit.iterations} iterations; raise max_iter"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.classes_ = classes
-        self.coef_ = fit.weight.numpy().astype(inputs.dtype)[None]
-        self.intercept_ = np.array([fit.bias], dtype=inputs.dtype)
+        dtype = np.float64 if fit.needs_float64 else inputs.dtype
+        self.coef_ = fit.weight.numpy().astype(dtype)[None]
+        self.intercept_ = np.array([fit.bias], dtype=dtype)
         self.n_iter_ = np.array([fit.iterations])
         return self
 

@@ -1,7 +1,8 @@
 """Where catfast keeps files, and writing them so that a failure leaves earlier ones intact."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,3 +36,10 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
         for temporary in staged.values():
             with suppress(OSError):
                 temporary.unlink()
+
+
+def remove_torn(folder: Path, names: Collection[str]) -> None:
+    """Remove what a killed `write_atomically` left of the files with these names, and no more."""
+    for path in folder.glob(".*.part"):
+        if (staged := re.fullmatch(r"\.(.+)\.\d+\.part", path.name)) and staged[1] in names:
+            path.unlink()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from catfast.training import run
+from catfast.runs import experiment
 from tests.commands.conftest import command  # noqa: F401
 from tests.data.samples import customers, write_csv, write_folders
 
@@ -28,9 +28,9 @@ def readers_files(tmp_path, monkeypatch):
     for name in ("customers", "june", "new"):
         write_csv(tmp_path / f"{name}.csv", customers(200))
     # One epoch shows that an example works.
-    real = run.train_model
+    real = experiment.train_model
     monkeypatch.setattr(
-        run,
+        experiment,
         "train_model",
         lambda kind, train, validation, settings, *rest, **named: real(
             kind, train, validation, replace(settings, epochs=1), *rest, **named

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
@@ -11,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from catfast.estimators import LogisticRegression
-from catfast.optim import logistic_problem
+from catfast.linear import problem
 
 
 def draw(rows, columns, seed=0):
@@ -93,19 +94,70 @@ def test_the_defaults_converge_on_raw_data(data, dtype):
     assert objective(model, inputs, labels) == pytest.approx(best, abs=1e-5)
 
 
+def unit_normals(rows):
+    rng = np.random.default_rng(rows)
+    inputs = rng.normal(size=(rows, 6))
+    return inputs, rng.logistic(size=rows) < inputs @ [2, 1, -1, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize("rows", [300, 5000])
+@pytest.mark.parametrize("value", [1e6, 1e12])
+@pytest.mark.parametrize("agrees", [True, False])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.filterwarnings("error")
+def test_one_wild_cell(rows, value, agrees, dtype):
+    inputs, labels = unit_normals(rows)
+    row = np.flatnonzero(labels == agrees)[7]
+    # A cell that agrees with its column costs nothing. One that does not silences the column.
+    others = np.delete(inputs * [agrees, 1, 1, 1, 1, 1], row, 0), np.delete(labels, row)
+    least = objective(exact_fit().fit(*others), *others) * (rows - 1) / rows
+    inputs[row, 0] = value
+    model = LogisticRegression().fit(inputs.astype(dtype), labels)
+    assert objective(model, inputs, labels) == pytest.approx(least, abs=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("offset", "scale"), [(1.7e9, 900), (0, 1e20), (1e20, 1e17), (0, 1e30), (-1e4, 10)]
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.filterwarnings("error")
+def test_a_column_far_from_zero_or_of_a_huge_scale(offset, scale, dtype):
+    inputs, labels = unit_normals(2000)
+    inputs[:, 0] = offset + scale * inputs[:, 0]
+    inputs = inputs.astype(dtype)
+    tame = inputs.astype(float)
+    tame[:, 0] = (tame[:, 0] - offset) / scale
+    wanted = exact_fit(C=np.inf).fit(tame, labels).predict_proba(tame)
+    found = LogisticRegression(C=np.inf).fit(inputs, labels).predict_proba(inputs)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(50, 3), (70_000, 3), (600, 2000)])
+def test_torchs_defaults_do_not_reach_the_fit(shape):
+    data = draw(*shape)
+    wanted = LogisticRegression().fit(*data).coef_
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            found = LogisticRegression().fit(*data).coef_
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, wanted)
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_contiguous_input_is_read_in_place(monkeypatch, order, dtype):
     inputs, labels = draw(300, 20)
     inputs = np.array(inputs, dtype, order=order)
     inputs.flags.writeable = False
-    addresses, real = set(), logistic_problem.linear_bce_pass
+    addresses, real = set(), problem.linear_bce_pass
 
     def watched(matrix, *rest):
         addresses.add(matrix.data_ptr())
         return real(matrix, *rest)
 
-    monkeypatch.setattr(logistic_problem, "linear_bce_pass", watched)
+    monkeypatch.setattr(problem, "linear_bce_pass", watched)
     LogisticRegression().fit(inputs, labels)
     assert addresses == {inputs.ctypes.data}
 

@@ -1,1 +1,1 @@
-"""What the commands share: options, error handling and terminal output."""
+"""The commands: options in, one call, text out."""

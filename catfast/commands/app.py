@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import typer
 
-from catfast.commands.text import notice
-from catfast.errors import CatfastError
+from catfast.commands.text import say_aside
+from catfast.errors import CatfastError, is_out_of_memory
 
 
 def run(*commands: Callable[..., None], help: str | None = None) -> None:
@@ -28,7 +28,15 @@ def run(*commands: Callable[..., None], help: str | None = None) -> None:
     try:
         app()
     except CatfastError as error:
-        notice(f"Error: {error}")
+        say_aside(f"Error: {error}")
+        sys.exit(1)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        say_aside(
+            "Error: Out of memory. Raise this process's limit or free some; or use less, with a "
+            "smaller --memory-budget, --image-size or --batch-size."
+        )
         sys.exit(1)
 
 

@@ -1,15 +1,15 @@
-"""Text for the terminal and for spreadsheets, in which users' names stay text."""
+"""Text for the terminal, in which users' names stay text."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TextIO
+
+from catfast.errors import CatfastError
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
-_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
-# A spreadsheet may split at semicolons or tabs too, and would run what follows them.
-_NEEDS_QUOTES = re.compile('[",;\t\r\n]')
 
 
 def printable(text: str) -> str:
@@ -17,23 +17,40 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def write_output(text: str) -> None:
+    """Raises BrokenPipeError if nobody reads any more, which ends a command quietly."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise CatfastError(
+            f"Cannot write the output: {error.strerror}. Free some space, or send it elsewhere."
+        ) from None
+
+
 def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+    """The work goes on without a reader, as after `| head`."""
+    with suppress(BrokenPipeError):
+        write_output(printable(text) + "\n")
 
 
-def notice(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+def say_aside(text: str) -> None:
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
 
 
-def note(text: str) -> None:
-    notice(f"Note: {text}")
+def _discard(stream: TextIO) -> None:
+    """Otherwise what is left in its buffer fails again when Python exits."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def csv_cell(text: str) -> str:
-    """Quoted if need be, and with an apostrophe before what a spreadsheet would run."""
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+def say_notice(message: str) -> None:
+    say_aside(f"Note: {message}")
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:
@@ -42,19 +59,6 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
     for title, *cells in rows:
         figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         say("   ".join(["  " + title.ljust(widths[0]), *figures]))
-
-
-def say_scores(scores: dict[str, dict[str, Any]]) -> None:
-    from catfast.reporting.summary import baseline_note, score_rows
-
-    rows = score_rows(scores)
-    matrices = [column["confusion_matrix"] for column in scores.values()]
-    rows += [
-        ["True / false positives", *(f"{m[1][1]:,} / {m[0][1]:,}" for m in matrices)],
-        ["True / false negatives", *(f"{m[0][0]:,} / {m[1][0]:,}" for m in matrices)],
-    ]
-    say_table(rows)
-    say(baseline_note(scores["baseline"]))
 
 
 def say_classes(classes: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +11,10 @@ import numpy as np
 
 from catfast.data.disk import DiskPixels, PixelFile
 from catfast.data.limits import require_memory
-from catfast.errors import CatfastError
+from catfast.errors import CatfastError, is_out_of_memory
+
+_DEEPEST_SOURCE = 4
+"""Virtual data sets may be one another's sources, in a circle."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class ArrayFile:
     arrays: Any
     sizes: dict[str, int]
     """In bytes, for each key."""
+    elsewhere: dict[str, str] = field(default_factory=dict)
+    """For each key whose array is not to be had from this file, the reason."""
 
     def load(self, key: str) -> np.ndarray:
         require_memory(self.sizes[key], f"{self.path}: {key!r}", "Use a part of the data.")
@@ -44,6 +49,8 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
     except CatfastError:
         raise
     except Exception as error:  # zipfile, zlib, NumPy and HDF5 each have types of their own.
+        if is_out_of_memory(error):
+            raise
         if "allow_pickle" in str(error):
             raise CatfastError(
                 f"{path} holds Python objects, which could run code when loaded. Save the arrays "
@@ -74,16 +81,46 @@ class _Hdf5(ArrayFile):
 def _open_hdf5(path: Path) -> Iterator[ArrayFile]:
     import h5py
 
-    sizes = {}
-
-    def note(key: str, item: object) -> None:
-        # An external data set is a window on any other file of this computer.
-        if isinstance(item, h5py.Dataset) and not item.external:
-            sizes[key] = item.nbytes
-
+    sizes, elsewhere, links = {}, {}, list[bytes]()
     with h5py.File(path, "r") as file:
-        file.visititems(note)
-        yield _Hdf5(path, file, sizes)
+        file.id.links.visit(links.append)
+        for key in (link.decode(errors="replace") for link in links):
+            link = file.get(key, getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                elsewhere[key] = f"is a link to another file, {link.filename}"
+
+        def measure(key: str, item: object) -> None:
+            if isinstance(item, h5py.Dataset):
+                if cause := _why_elsewhere(item):
+                    elsewhere[key] = cause
+                else:
+                    sizes[key] = item.nbytes
+
+        file.visititems(measure)
+        yield _Hdf5(path, file, sizes, elsewhere)
+
+
+def _why_elsewhere(array: Any, depth: int = 0) -> str | None:
+    """HDF5 gives zeros, without a word, for what a virtual data set cannot find."""
+    import h5py
+
+    if array.external:  # A window on any other file of this computer.
+        return f"is stored in another file, {array.external[0][0]}"
+    if not array.is_virtual:
+        return None
+    sources, own = array.virtual_sources(), Path(array.file.filename)
+    if sum(source.vspace.get_select_npoints() for source in sources) < array.size:
+        return "is a virtual data set, and a part of it has no source"
+    for name, key in dict.fromkeys((source.file_name, source.dset_name) for source in sources):
+        places = [own] if name == "." else [own.parent / name, name, own.parent / Path(name).name]
+        cause: str | None = f"is a virtual data set whose source is missing: {key!r} in {name}"
+        if depth < _DEEPEST_SOURCE and (place := next(filter(h5py.is_hdf5, places), None)):
+            with h5py.File(place, "r") as file:
+                if isinstance(source := file.get(key), h5py.Dataset):
+                    cause = _why_elsewhere(source, depth + 1)
+        if cause:
+            return cause
+    return None
 
 
 class _Npz(ArrayFile):

@@ -1,73 +1,87 @@
 """HDF5 and npz files, and arrays in memory."""
 
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from catfast.data.array_files import ArrayFile, open_arrays
-from catfast.data.budget import Budget
-from catfast.data.examples import Examples, part_named
-from catfast.data.pictures import Pictures
+from catfast.data.examples import Examples, Inputs, part_named
+from catfast.data.options import ReadOptions
+from catfast.data.pictures.pixels import Pictures
+from catfast.data.protocol import IMAGE
 from catfast.data.text import Coded, as_text, words
 from catfast.errors import CatfastError, listing
 
-if TYPE_CHECKING:
-    from catfast.data.tables.table import Table
-
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".npz")
-# In order of precedence: "data/labels" holds labels, and "label_names" does not.
+# In order of precedence: "data/labels" holds labels.
 _ROLE_WORDS = {
-    "classes": {"classes", "names", "classnames"},
+    "classes": {"classes", "classnames"},
     "labels": {"y", "label", "labels", "target", "targets"},
     "inputs": {"x", "image", "images", "img", "imgs", "data", "features", "inputs"},
 }
+_NAMED_CLASSES = {"class", "classes", "category", *_ROLE_WORDS["labels"]}
 _UNNAMED = {"arr_0": "inputs", "arr_1": "labels"}
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def array_parts(path: Path) -> list[str | None]:
     """The parts that the file's keys name; None stands for keys such as plain x and y."""
     with open_arrays(path) as file:
         keys = list(file.sizes)
+    for key, cause in file.elsewhere.items():
+        if _role(key) or part_named(key):
+            raise CatfastError(f"{path}: {key!r} {cause}. Store the array in the file itself.")
     return list(dict.fromkeys(part_named(key) for key in keys if _role(key) == "inputs")) or [None]
 
 
-def read_arrays(path: Path, part: str | None, budget: Budget) -> Examples:
+def read_arrays(path: Path, part: str | None, options: ReadOptions) -> Examples:
     with open_arrays(path) as file:
         keys = list(file.sizes)
         inputs_key = _find(path, keys, "inputs", part)
         labels = file.load(_find(path, keys, "labels", part))
-        names = [key for key in keys if _role(key) == "classes"]
-        classes = file.load(names[0]) if len(names) == 1 else None
-        source = _source(path, keys, inputs_key)
-        inputs = _inputs(file, inputs_key, source, budget)
-    return from_arrays(inputs, labels, source, budget, classes)
+        inputs, source = _inputs(file, inputs_key, options)
+        names = {key: file.load(key) for key in keys if _role(key) == "classes"}
+    if "names" in names and names["names"].shape == getattr(inputs, "shape", ())[1:]:
+        del names["names"]  # One for each column.
+    classes = next(iter(names.values())) if len(names) == 1 else None
+    return from_arrays(inputs, labels, source, options, classes)
 
 
-def read_inputs(path: Path, part: str | None, budget: Budget) -> "Pictures | Table":
-    with open_arrays(path) as file:
-        key = _find(path, list(file.sizes), "inputs", part)
-        source = _source(path, list(file.sizes), key)
-        inputs = _inputs(file, key, source, budget)
-    return as_inputs(inputs, source, budget)
+def read_inputs(path: Path, options: ReadOptions) -> Iterator[Inputs]:
+    """Each part has the whole budget, since the one before it is no longer held."""
+    for part in array_parts(path):
+        own = replace(options, budget=copy(options.budget))
+        with open_arrays(path) as file:
+            inputs, source = _inputs(file, _find(path, list(file.sizes), "inputs", part), own)
+        yield _as_inputs(inputs, source, own)
 
 
-def _inputs(file: ArrayFile, key: str, source: str, budget: Budget) -> Pictures | np.ndarray:
-    """The whole array, unless it holds pictures beyond the budget."""
+def _inputs(file: ArrayFile, key: str, options: ReadOptions) -> tuple[Pictures | np.ndarray, str]:
+    """The whole array, unless it holds pictures beyond the budget, and its name for messages."""
+    budget = options.budget
+    several = sum(_role(other) == "inputs" for other in file.sizes) > 1
+    source = f"{file.path}[{key}]" if several else str(file.path)
     array = None if budget.has_room(file.sizes[key]) else file.unread(key)
     if array is None or len(array.shape) < 3:
-        return file.load(key)
+        return file.load(key), source
     pixels = file.in_place(key)
     if pixels is not None and not budget.grants(file.sizes[key]):
-        return Pictures.numbered(pixels, source, budget)
-    return Pictures.from_array(array, source, budget)
+        return Pictures.numbered(pixels, source, budget), source
+    return _as_pictures(array, source, options), source
 
 
 def from_arrays(
-    inputs: Any, labels: Any, source: str, budget: Budget, classes: Any = None
+    inputs: Any, labels: Any, source: str, options: ReadOptions, classes: Any = None
 ) -> Examples:
     """`classes` names the labels 0, 1 and so on."""
-    examples = as_inputs(inputs, source, budget)
+    examples = _as_inputs(inputs, source, options)
     labels = np.asarray(labels)
     if labels.ndim == 2 and 1 in labels.shape:
         labels = labels.ravel()
@@ -78,7 +92,7 @@ def from_arrays(
             f"{source} has {len(examples):,} examples, but its labels have shape {labels.shape}. "
             "It needs some examples, and one label for each."
         )
-    coded = Coded.of(labels.astype(str) if labels.dtype == object else labels)
+    coded = Coded.of(labels)
     if labels.dtype.kind in "fO" and {"nan", "None", "<NA>"} & set(coded.values):
         raise CatfastError(f"{source}: some labels are missing. Remove those examples.")
     if classes is not None and len(classes := np.ravel(classes)) < len(labels):
@@ -88,23 +102,27 @@ def from_arrays(
     return Examples(source, examples, coded)
 
 
-def as_inputs(inputs: Any, source: str, budget: Budget) -> "Pictures | Table":
+def _as_inputs(inputs: Any, source: str, options: ReadOptions) -> Inputs:
     """Two dimensions make a table, more make pictures."""
     if isinstance(inputs, Pictures):
         return inputs
     if np.ndim(inputs) != 2:
-        return Pictures.from_array(np.atleast_1d(inputs), source, budget)
+        return _as_pictures(np.atleast_1d(inputs), source, options)
     from catfast.data.tables.frames import from_frame
 
     return from_frame(inputs, source)
 
 
-def _source(path: Path, keys: list[str], key: str) -> str:
-    several = sum(_role(other) == "inputs" for other in keys) > 1
-    return f"{path}[{key}]" if several else str(path)
+def _as_pictures(array: Any, source: str, options: ReadOptions) -> Pictures:
+    fitted = options.fitted_to(IMAGE)
+    return Pictures.from_array(array, source, options.budget, fitted and fitted.levels)
 
 
 def _role(key: str) -> str | None:
+    found = set(words(key.rpartition("/")[2]))
+    if "names" in found:  # Features, columns and files have names too.
+        others = {word for word in found - {"names", "set", "list"} if not part_named(word)}
+        return "classes" if not others or others & _NAMED_CLASSES else None
     found = set(words(key))
     return next((role for role, known in _ROLE_WORDS.items() if found & known), _UNNAMED.get(key))
 

@@ -2,28 +2,25 @@
 
 import math
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from catfast.data.disk import Pixels, write_cache
 from catfast.data.limits import total_memory
-from catfast.errors import CatfastError, warn
+from catfast.errors import OnNotice
 
 
 class Budget:
-    """Shared by all the pictures of a run. `size` is in bytes, or a text such as "2GB"."""
+    """Shared by all the pictures of a run. `size` is in bytes."""
 
-    def __init__(
-        self, size: float | str | None = None, notify: Callable[[str], None] = warn
-    ) -> None:
+    def __init__(self, size: float | None, notice: OnNotice) -> None:
         # Under torchrun, each of a machine's ranks holds all the data.
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         memory = total_memory() / ranks
-        self.size = memory / 2 if size is None else min(_in_bytes(size), memory)
+        self.size = memory / 2 if size is None else min(size, memory)
         self.left = self.size
-        self.notify = notify
+        self.notice = notice
 
     def has_room(self, size: int) -> bool:
         """For so many bytes and for the copy that splitting them makes."""
@@ -34,7 +31,7 @@ class Budget:
         if self.has_room(size):
             self.left -= size
             return True
-        self.notify(
+        self.notice(
             f"Pictures stream from disk, to stay within a --memory-budget of "
             f"{self.size / 1e6:,g} MB."
         )
@@ -43,18 +40,9 @@ class Budget:
     def store(self, pieces: Iterable[np.ndarray], shape: tuple[int, ...]) -> Pixels:
         """Join blocks of pictures, of which there may be fewer than `shape` says."""
         if not self.grants(math.prod(shape)):
-            return write_cache(pieces, shape, self.notify)
+            return write_cache(pieces, shape, self.notice)
         pixels, count = np.empty(shape, np.uint8), 0
         for piece in pieces:
             pixels[count : count + len(piece)] = piece
             count += len(piece)
         return pixels[:count]
-
-
-def _in_bytes(size: float | str) -> float:
-    if isinstance(size, int | float | np.integer) and size >= 0:
-        return float(size)
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt])(i?)b?", str(size).strip().lower())
-    if not match:
-        raise CatfastError(f"--memory-budget must be a size such as 500MB or 8GB, not {size!r}.")
-    return float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2]))

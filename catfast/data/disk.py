@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from catfast.errors import CatfastError
+from catfast.errors import CatfastError, OnNotice
 from catfast.files import cache_folder
 
 BLOCK_BYTES = 1 << 21
@@ -101,7 +101,7 @@ def blocks(array: Any, length: int | None = None) -> Iterator[Any]:
 
 
 def write_cache(
-    pieces: Iterable[np.ndarray], shape: tuple[int, ...], notify: Callable[[str], None]
+    pieces: Iterable[np.ndarray], shape: tuple[int, ...], notice: OnNotice
 ) -> DiskPixels:
     """Store up to `shape[0]` pictures in a file that has no name, so no crash leaves it behind."""
     folder, size = cache_folder(), math.prod(shape)
@@ -124,7 +124,7 @@ def write_cache(
                 f"{size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {remedy}"
             )
         if _is_in_memory(folder):
-            notify(f"{folder} is not on a disk, so the cache of pictures takes memory. {remedy}")
+            notice(f"{folder} is not on a disk, so the cache of pictures takes memory. {remedy}")
         file = tempfile.TemporaryFile(dir=folder, buffering=BLOCK_BYTES)  # noqa: SIM115
     try:
         for piece in pieces:

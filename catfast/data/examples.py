@@ -1,16 +1,14 @@
 """Labelled examples as the readers return them, before any preprocessing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from catfast.data.pictures import Pictures
 from catfast.data.text import Coded, words
-
-if TYPE_CHECKING:
-    from catfast.data.tables.table import Table
+from catfast.errors import CatfastError, OnNotice
+from catfast.schema import Schema, Stored
 
 PARTS = ("train", "validation", "test")
 _MOST_LISTED = 10
@@ -26,19 +24,41 @@ _PART_WORDS = {
 }
 
 
+class UnlabelledError(CatfastError):
+    """The data can be predicted, but not scored."""
+
+
 @dataclass(frozen=True)
-class Skipped:
+class Skipped(Stored):
     """An input that could not be used."""
 
     name: str
     reason: str
 
+    schema = Schema(name=str, reason=str)
+
+    def __str__(self) -> str:
+        return f"Skipped {self.name}: {self.reason}."
+
+
+class Inputs(Protocol):
+    """Pictures, or rows of a table."""
+
+    input_kind: ClassVar[str]
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: np.ndarray) -> Any: ...
+
+
+Kind = TypeVar("Kind", bound=Inputs)
+
 
 @dataclass(frozen=True)
-class Examples:
+class Examples(Generic[Kind]):
     source: str
     """Where they came from, for messages."""
-    inputs: "Pictures | Table"
+    inputs: Kind
     labels: Coded
     skipped: tuple[Skipped, ...] = ()
     label_column: str | None = None
@@ -59,8 +79,8 @@ def part_named(name: str) -> str | None:
     return parts.pop() if len(parts) == 1 else None
 
 
-def report_skipped(skipped: Sequence[Skipped], notify: Callable[[str], None]) -> None:
+def report_skipped(skipped: Sequence[Skipped], notice: OnNotice) -> None:
     for item in skipped[:_MOST_LISTED]:
-        notify(f"Skipped {item.name}: {item.reason}.")
+        notice(str(item))
     if len(skipped) > _MOST_LISTED:
-        notify(f"Skipped {len(skipped) - _MOST_LISTED:,} more; the JSON results list them all.")
+        notice(f"Skipped {len(skipped) - _MOST_LISTED:,} more; the JSON results list them all.")

@@ -1,5 +1,6 @@
 """Which label is the positive class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from catfast.data.examples import Examples
 from catfast.data.text import PLAIN_NUMBER, value_key, words
 from catfast.errors import CatfastError, listing
+from catfast.schema import Schema, Stored
 
 _POSITIVE = {
     *("yes", "y", "true", "t", "positive", "pos", "+", "present", "ja", "oui", "si", "sí", "sim"),
@@ -20,14 +22,39 @@ _NEGATIVE = {
 }
 _NEGATING_WORDS = {"no", "non", "not", "without", "negative", "neg"}
 _NEGATING_PREFIXES = ("no", "non", "not", "un", "in", "dis")
+_FROM_TEXT: dict[str, Callable[[str], object]] = {
+    "str": str,
+    "int": int,
+    "float": float,
+    "bool": lambda text: text.lower() == "true",
+}
 
 
 @dataclass(frozen=True)
-class Classes:
+class Classes(Stored):
     negative: str
     positive: str
     rest: tuple[str, ...] = ()
     """The labels that make up the negative class, when one class stands against several."""
+    type: str = "str"
+    """The labels' own type, one of `_FROM_TEXT`."""
+
+    schema = Schema(negative=str, positive=str, rest=tuple[str, ...], type=str)
+
+    def __post_init__(self) -> None:
+        self.decode(np.zeros(0, bool))  # A damaged file should fail as it is loaded.
+
+    @property
+    def names(self) -> list[str]:
+        return [self.negative, self.positive]
+
+    def decode(self, is_positive: np.ndarray) -> np.ndarray:
+        """The labels, in their own type. Several classes together have only their name."""
+        from_text = _FROM_TEXT[self.type]
+        is_mixed = bool(self.rest) and self.type != "str"
+        negative = self.negative if is_mixed else from_text(self.negative)
+        labels = np.array([negative, from_text(self.positive)], object if is_mixed else None)
+        return labels[is_positive.astype(int)]
 
     def encode(self, examples: Examples) -> np.ndarray:
         """1 for each positive example and 0 for each negative one."""
@@ -72,8 +99,8 @@ def choose_classes(examples: Examples, positive: str | None) -> Classes:
         positive = natural_positive(counts)
     rest = sorted(label for label in counts if label != positive)
     if len(rest) == 1:
-        return Classes(rest[0], positive)
-    return Classes(f"not {positive}", positive, tuple(rest))
+        return Classes(rest[0], positive, type=labels.type)
+    return Classes(f"not {positive}", positive, tuple(rest), labels.type)
 
 
 def natural_positive(counts: dict[str, int]) -> str:

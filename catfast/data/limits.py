@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,16 +13,26 @@ MAX_PHOTO_PIXELS = 80_000_000
 MAX_IMAGE_SIDE = 1024
 """Of the pictures that a model sees. Photos are reduced to the model's size as they are read."""
 MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 20_000_000
 MAX_CATEGORIES = 1_000
 MAX_FEATURES = 50_000
 
 
 @functools.cache
 def total_memory() -> float:
-    """The computer's, or the less that a container or a job scheduler allows."""
+    """The computer's, or what is left of a limit on the process or its control group."""
     if not hasattr(os, "sysconf"):
         return math.inf
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_group_limits()])
+    page, pages = os.sysconf("SC_PAGE_SIZE"), [0] * 7
+    with suppress(OSError):
+        pages = list(map(int, Path("/proc/self/statm").read_text().split()))
+    mapped, resident, of_files, _, _, data, _ = pages
+    limits = [(limit, resident - of_files) for limit in _group_limits()]
+    for kind, used in ((resource.RLIMIT_AS, mapped), (resource.RLIMIT_DATA, data)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append((limit, used))
+    left = (max(0, limit - page * used) for limit, used in limits)
+    return min([page * os.sysconf("SC_PHYS_PAGES"), *left])
 
 
 def _group_limits(root: Path = Path("/")) -> list[int]:

@@ -5,49 +5,40 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from catfast.data import arrays, folders
-from catfast.data.budget import Budget
-from catfast.data.examples import Examples, part_named
+from catfast.data import arrays
+from catfast.data.examples import Examples, part_named, report_skipped
 from catfast.data.options import ReadOptions
-from catfast.data.photos import is_photo
-from catfast.data.pictures import ImagePreprocessing, Pictures
+from catfast.data.pictures import folders
+from catfast.data.pictures.photos import is_photo
+from catfast.data.protocol import Preprocessing
+from catfast.data.tables.formats import compression, is_table
 from catfast.errors import CatfastError, listing
-
-if TYPE_CHECKING:
-    from catfast.data.tables.coding import TablePreprocessing
-
-    Preprocessing = ImagePreprocessing | TablePreprocessing
 
 Reader = Callable[[ReadOptions], Examples]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".data")
 _ARCHIVE_SUFFIXES = (".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
 
 
 def find_readers(source: Any, options: ReadOptions) -> dict[str, Reader]:
     """By part: train, validation or test. Data that is all in one piece counts as train."""
     if isinstance(source, str) and source == "demo":
-        return _demo(options.memory_budget)
+        return _demo()
     if isinstance(source, str) and source == "catvnoncat" and not Path(source).is_dir():
-        from catfast.data.catvnoncat import fetch
+        from catfast.data.pictures.catvnoncat import fetch
 
-        source = fetch(options.notify)
+        source = fetch(options.notice)
     if isinstance(source, str | PathLike):
         path = existing(source)
-        readers = _folder(path, options) if path.is_dir() else _file(path)
+        readers = _folder(path, options) if path.is_dir() else _file(path, options)
         if len(readers) == 1:
             return {"train": next(iter(readers.values()))}
         return readers
     if isinstance(source, tuple) and len(source) == 2:
-        return {
-            "train": lambda _: arrays.from_arrays(
-                source[0], source[1], "the data", options.memory_budget
-            )
-        }
+        return {"train": partial(arrays.from_arrays, *source, "the data")}
     if hasattr(source, "shape"):
-        return {"train": partial(_read_table, source)}
+        return {"train": partial(_read_table, source, None)}
     raise CatfastError(
         f"Cannot use a {type(source).__name__} as data. Give a path, a DataFrame, or a tuple of "
         "inputs and labels."
@@ -59,31 +50,17 @@ def scoring_reader(source: Any, options: ReadOptions) -> Reader:
     readers = find_readers(source, options)
     part = next(part for part in ("test", "validation", "train") if part in readers)
     if len(readers) > 1:
-        options.notify(f"Scoring on the {part} part of {source}.")
+        options.notice(f"Scoring on the {part} part of {source}.")
     return readers[part]
 
 
-def read_for(preprocessing: "Preprocessing", reader: Reader, options: ReadOptions) -> Examples:
+def read_for(preprocessing: Preprocessing, reader: Reader, options: ReadOptions) -> Examples:
     """Read examples for a model whose preprocessing is settled."""
-    if isinstance(preprocessing, ImagePreprocessing):
-        options = replace(options, image_size=preprocessing.size)
-    else:
-        options = replace(options, fitted=preprocessing)
-    examples = reader(options)
-    return replace(examples, inputs=matching(preprocessing, examples.inputs, examples.source))
-
-
-def matching(preprocessing: "Preprocessing", inputs: Any, source: str) -> Any:
-    """The inputs, ready for `preprocessing.transform`."""
-    takes_pictures = isinstance(preprocessing, ImagePreprocessing)
-    if takes_pictures != isinstance(inputs, Pictures):
-        raise wrong_kind(preprocessing, source)
-    return inputs if isinstance(preprocessing, ImagePreprocessing) else preprocessing.align(inputs)
-
-
-def wrong_kind(preprocessing: "Preprocessing", source: object) -> CatfastError:
-    kind = "pictures" if isinstance(preprocessing, ImagePreprocessing) else "a table"
-    return CatfastError(f"The model takes {kind}, which {source} does not hold. Give it {kind}.")
+    examples = reader(replace(options, fitted=preprocessing))
+    inputs = preprocessing.match(examples.inputs, examples.source)
+    report_skipped(examples.skipped, options.notice)
+    preprocessing.inspect(inputs, options)
+    return replace(examples, inputs=inputs)
 
 
 def existing(source: str | PathLike[str]) -> Path:
@@ -96,47 +73,49 @@ def existing(source: str | PathLike[str]) -> Path:
         raise CatfastError(f"Cannot open {source}: {error.strerror}. Check the path.") from None
     if not (path.is_dir() or path.is_file()):
         raise CatfastError(f"{source} is a pipe or a device. Save the data as a file.")
-    if path.is_file() and path.suffix.lower() in _ARCHIVE_SUFFIXES:
+    if path.is_file() and path.suffix.lower() in _ARCHIVE_SUFFIXES and not compression(path):
         raise CatfastError(f"{source} is an archive. Unpack it first.")
     return path
 
 
-def _demo(budget: Budget) -> dict[str, Reader]:
-    from catfast.data.demo import CLASSES, draw_demo
+def _demo() -> dict[str, Reader]:
+    from catfast.data.pictures.demo import CLASSES, draw_demo
 
-    train_images, train_labels, test_images, test_labels = (part.numpy() for part in draw_demo())
+    drawn = [part.numpy() for part in draw_demo()]
     return {
-        "train": lambda _: arrays.from_arrays(
-            train_images, train_labels, "demo/train", budget, CLASSES
-        ),
-        "test": lambda _: arrays.from_arrays(
-            test_images, test_labels, "demo/test", budget, CLASSES
-        ),
+        part: partial(arrays.from_arrays, x, y, f"demo/{part}", classes=CLASSES)
+        for part, (x, y) in (("train", drawn[:2]), ("test", drawn[2:]))
     }
 
 
-def _file(path: Path) -> dict[str, Reader]:
+def _file(path: Path, options: ReadOptions) -> dict[str, Reader]:
     if is_photo(path.name):
         raise CatfastError(f"{path} is one photo. Give the folder that holds the class folders.")
-    if path.suffix.lower() not in arrays.SUFFIXES:
-        return {"train": partial(_read_table, path)}
+    if not arrays.is_array_file(path):
+        return {"train": partial(_read_table, path, options.label)}
     parts = arrays.array_parts(path)
-    return {part or "train": partial(_read_arrays, path, part) for part in parts}
+    return {part or "train": partial(arrays.read_arrays, path, part) for part in parts}
 
 
 def _folder(root: Path, options: ReadOptions) -> dict[str, Reader]:
     files = folders.visible_entries(root)[1]
     data_files = [name for name in files if name.lower().endswith(arrays.SUFFIXES)]
-    if not data_files and not folders.photo_folders(root):
-        data_files = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
+    tables = [name for name in files if is_table(name)]
+    if tables and not data_files and any(folders.find_photos(root)):
+        from catfast.data.photo_lists import find_lists
+
+        if lists := find_lists(root, tables, options):
+            return {part: each.read for part, each in lists.items()}
+    if not data_files and not folders.photo_folders(root) and not _has_named_photos(root, options):
+        data_files = tables
     by_part: dict[str | None, list[str]] = {}
     for name in data_files:
         by_part.setdefault(part_named(name), []).append(name)
     if "train" not in by_part and (not data_files or folders.photo_folders(root)):
         parts = folders.find_parts(root, options)
-        return {part: partial(folders.read_class_folders, path) for part, path in parts.items()}
+        return {part: partial(folders.read_folder, path) for part, path in parts.items()}
     if len(data_files) == 1:
-        return _file(root / data_files[0])
+        return _file(root / data_files[0], options)
     if "train" not in by_part or any(len(names) > 1 for part, names in by_part.items() if part):
         raise CatfastError(
             f"{root} holds several data files: {listing(data_files)}. Name the ones to use with "
@@ -145,16 +124,21 @@ def _folder(root: Path, options: ReadOptions) -> dict[str, Reader]:
     readers = {}
     for part, (name, *_) in by_part.items():
         if part:
-            in_file = _file(root / name)
+            in_file = _file(root / name, options)
             readers[part] = in_file.get(part) or next(iter(in_file.values()))
     return readers
 
 
-def _read_arrays(path: Path, part: str | None, options: ReadOptions) -> Examples:
-    return arrays.read_arrays(path, part, options.memory_budget)
+def _has_named_photos(root: Path, options: ReadOptions) -> bool:
+    """With --label, the data is a table, and photos beside it are its charts."""
+    return options.label is None and bool(folders.named_photos(root))
 
 
-def _read_table(data: Any, options: ReadOptions) -> Examples:
-    from catfast.data.tables.reading import read_labelled
+def _read_table(data: Any, label: str | int | None, options: ReadOptions) -> Examples:
+    from catfast.data.photo_lists import list_in
+    from catfast.data.tables.reading import labelled, read_whole
 
-    return read_labelled(data, options)
+    table = read_whole(data, options)
+    if isinstance(data, Path) and (photos := list_in(data, table, label, options)):
+        return photos.read(options)
+    return labelled(table, options)

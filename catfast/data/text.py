@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _WHOLE_WITH_COMMA = re.compile(r"([+-]?\d+),00?")
+_TYPES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
 def clean(text: str) -> str:
@@ -50,6 +51,8 @@ class Coded:
 
     values: tuple[str, ...]
     codes: np.ndarray
+    type: str = "str"
+    """What the values were before they became text: str, int, float or bool."""
 
     @classmethod
     def merging(cls, spellings: Sequence[str], codes: np.ndarray) -> "Coded":
@@ -68,14 +71,18 @@ class Coded:
 
     @classmethod
     def of(cls, cells: np.ndarray) -> "Coded":
+        if cells.dtype == object:
+            typed = np.array(cells.tolist())
+            cells = typed if typed.dtype.kind in _TYPES else cells.astype(str)
         spellings, codes = np.unique(cells, return_inverse=True)
-        return cls.merging([as_text(value) for value in spellings.tolist()], codes)
+        merged = cls.merging([as_text(value) for value in spellings.tolist()], codes)
+        return replace(merged, type=_TYPES.get(cells.dtype.kind, "str"))
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.values))
 
     def take(self, rows: np.ndarray) -> "Coded":
-        return Coded(self.values, self.codes[rows])
+        return replace(self, codes=self.codes[rows])
 
 
 def as_text(value: object) -> str:

@@ -1,33 +1,26 @@
 """From the device that the user asks for to one that works."""
 
 import os
-import re
-from collections.abc import Callable
 
 import torch
 
-from catfast.errors import CatfastError
-from catfast.ops.info import cuda_problem
+from catfast.errors import CatfastError, OnNotice
+from catfast.inference.options import DEVICE
+from catfast.ops.cuda import cuda_problem, torch_problem
 
 
-def choose_device(wanted: str, notify: Callable[[str], None]) -> torch.device:
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", wanted)
-    if not match:
-        raise CatfastError(f"--device must be auto, cpu, cuda or cuda:N, not {wanted!r}.")
+def choose_device(wanted: str, notice: OnNotice) -> torch.device:
+    DEVICE.check("device", wanted)
     if wanted == "cpu":
         return torch.device("cpu")
-    index = int(match[1] or 0)
-    problem = cuda_problem()
-    if problem is None and index >= torch.cuda.device_count():
-        problem = f"there is no GPU {index}; the last is cuda:{torch.cuda.device_count() - 1}"
-    if problem is None:
-        return torch.device("cuda", index)
-    problem = problem.rstrip(".")
-    if os.environ.get("CATFAST_REQUIRE_CUDA") == "1":
+    index = int(wanted.partition(":")[2] or 0)
+    unusable = torch_problem(index)
+    problem = (unusable or cuda_problem() or "").rstrip(".")
+    if problem and os.environ.get("CATFAST_REQUIRE_CUDA") == "1":
         raise CatfastError(f"CATFAST_REQUIRE_CUDA is set, but CUDA cannot be used: {problem}.")
-    if torch.cuda.is_available() and index < torch.cuda.device_count():
-        # The GPU still runs the convolutions; the operators say that they use plain PyTorch.
+    if not unusable:
+        # Without our kernels the GPU still runs the convolutions, and the operators say so.
         return torch.device("cuda", index)
-    if wanted != "auto":
-        notify(f"Using the CPU, because CUDA cannot be used: {problem}.")
+    if wanted != "auto" or torch.cuda.is_available():
+        notice(f"Using the CPU, because CUDA cannot be used: {problem}.")
     return torch.device("cpu")

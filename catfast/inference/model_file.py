@@ -3,14 +3,19 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import safetensors.numpy
 
 from catfast.errors import CatfastError
+from catfast.inference.migrations import from_version_1
+
+_TYPES_OF_1 = (np.float32, np.float64, np.int64, np.bool_)
+"""All that a file of version 1 can hold. Its checksum does not cover the types."""
 
 
 @dataclass(frozen=True)
@@ -18,23 +23,37 @@ class Format:
     """Checkpoints use the same container under another name."""
 
     name: str
-    version: int
     noun: str
     if_damaged: str
+    migrations: tuple[Callable[[Any], Any], ...] = ()
+    """Each turns a description into that of the next version, from version 1 on."""
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
 
 
-MODEL = Format("catfast", 1, "model", "Copy it again, or train the model again.")
+class Description(TypedDict):
+    architecture: dict[str, Any]
+    input: str
+    preprocessing: dict[str, Any]
+    classes: dict[str, Any]
+    threshold: float
+    calibration: dict[str, float]
+
+
+MODEL = Format("catfast", "model", "Copy it again, or train the model again.", (from_version_1,))
 
 
 def encode(
-    description: dict[str, Any], tensors: dict[str, np.ndarray], format: Format = MODEL
+    description: Mapping[str, Any], tensors: dict[str, np.ndarray], format: Format = MODEL
 ) -> bytes:
     text = json.dumps(description, allow_nan=False)
     metadata = {
         "format": format.name,
         "format_version": str(format.version),
         "description": text,
-        "sha256": _checksum(text, tensors),
+        "sha256": _checksum(text, tensors, format.version),
     }
     return _with_sorted_header(safetensors.numpy.save(tensors, metadata))
 
@@ -62,17 +81,25 @@ def decode(path: Path, format: Format = MODEL) -> tuple[dict[str, Any], dict[str
             f"({format.version}). Upgrade catfast."
         )
     text = metadata.get("description", "")
-    if metadata.get("sha256") != _checksum(text, tensors):
+    if metadata.get("sha256") != _checksum(text, tensors, int(version)):
         raise damaged(path, "(its checksum is wrong)", format)
-    return json.loads(text), tensors
+    if version == "1" and any(tensor.dtype not in _TYPES_OF_1 for tensor in tensors.values()):
+        raise damaged(path, "(a tensor has the wrong type)", format)
+    description = json.loads(text)
+    for migrate in format.migrations[int(version) - 1 :]:
+        description = migrate(description)
+    return description, tensors
 
 
 def damaged(path: Path, detail: str, format: Format = MODEL) -> CatfastError:
     return CatfastError(f"{path} is damaged {detail}. {format.if_damaged}")
 
 
-def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
+def _checksum(text: str, tensors: dict[str, np.ndarray], version: int) -> str:
     digest = hashlib.sha256(text.encode())
+    if version > 1:
+        layout = [[tensors[name].dtype.name, tensors[name].shape] for name in sorted(tensors)]
+        digest.update(json.dumps([version, layout]).encode())
     for name in sorted(tensors):
         digest.update(name.encode())
         digest.update(tensors[name].tobytes())

@@ -1,28 +1,29 @@
-"""Running an image model."""
-
-from typing import Any
+"""Running a model in torch."""
 
 import numpy as np
 import torch
 
 from catfast.data.disk import DiskPixels, Pixels
-from catfast.models import Architecture, build, predict_logits
+from catfast.errors import OnNotice
+from catfast.inference.devices import choose_device
+from catfast.inference.scorers import LinearScorer, Scorer
+from catfast.models import Architecture
 from catfast.models.base import Model
+from catfast.models.kinds import build
+from catfast.models.prediction import find_evidence, predict_logits
 
 
 class NetworkScorer:
-    def __init__(self, architecture: dict[str, Any], module: Model) -> None:
-        self.architecture = architecture
+    def __init__(self, module: Model) -> None:
+        self.architecture = module.architecture
         self.module = module.eval()
 
     @classmethod
-    def restore(
-        cls, architecture: dict[str, Any], weights: dict[str, np.ndarray]
-    ) -> "NetworkScorer":
+    def restore(cls, architecture: Architecture, weights: dict[str, np.ndarray]) -> "NetworkScorer":
         with torch.random.fork_rng(devices=[]):  # Building draws weights that are then replaced.
-            module = build(Architecture.from_dict(architecture))
+            module = build(architecture)
         module.load_state_dict({name: as_tensor(array) for name, array in weights.items()})
-        return cls(architecture, module)
+        return cls(module)
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -31,6 +32,20 @@ class NetworkScorer:
 
     def logits(self, features: Pixels) -> np.ndarray:
         return predict_logits(self.module, as_inputs(features)).double().numpy()
+
+    def evidence(self, features: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+        return find_evidence(self.module, as_tensor(features), as_tensor(is_positive)).numpy()
+
+    def move_to(self, device: object, notice: OnNotice) -> None:
+        self.module.to(choose_device(str(device), notice))
+
+
+def scorer_for(module: Model) -> Scorer:
+    """The kind that loading would give, so that a saved model repeats its run's scores."""
+    network = NetworkScorer(module)
+    if LinearScorer.can_run(module.architecture):
+        return LinearScorer(module.architecture, network.weights)
+    return network
 
 
 def as_inputs(features: Pixels) -> torch.Tensor | DiskPixels:

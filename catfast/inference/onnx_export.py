@@ -1,32 +1,39 @@
 """Image models as ONNX."""
 
+import copy
 import logging
 import warnings
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import torch
 
+from catfast.data.labels import Classes
 from catfast.errors import CatfastError
+from catfast.inference.calibration import Calibration
 from catfast.inference.network import NetworkScorer
-from catfast.models import plain_torch
-
-if TYPE_CHECKING:
-    from catfast.classifier import Classifier
+from catfast.inference.scorers import Scorer
 
 
-def to_onnx(classifier: "Classifier") -> bytes:
-    if not isinstance(classifier.scorer, NetworkScorer):
+class _Probability(torch.nn.Module):
+    def __init__(self, calibration: Calibration) -> None:
+        super().__init__()
+        self.calibration = calibration
+
+    def forward(self, logits: torch.Tensor) -> torch.Tensor:
+        return self.calibration(logits).sigmoid()
+
+
+def to_onnx(scorer: Scorer, calibration: Calibration, classes: Classes, threshold: float) -> bytes:
+    if not isinstance(scorer, NetworkScorer):
         raise CatfastError("Only image models can be exported. For a table, use catfast predict.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise CatfastError("Exporting needs the onnx extra: pip install 'catfast[onnx]'")
     import onnx
 
-    network = torch.nn.Sequential(
-        plain_torch(classifier.scorer.module).cpu(), torch.nn.Sigmoid()
-    ).eval()
+    module = copy.deepcopy(scorer.module).cpu()
+    network = torch.nn.Sequential(module, _Probability(calibration)).eval()
     # Two pictures, because the exporter would take a batch of one for a constant.
-    pixels = torch.zeros(2, *classifier.preprocessing.shape, dtype=torch.uint8)
+    pixels = torch.zeros(2, *scorer.architecture.input_shape, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The exporter warns about its own internals.
@@ -44,9 +51,9 @@ def to_onnx(classifier: "Classifier") -> bytes:
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this computer.
     facts = {
-        "negative": classifier.classes.negative,
-        "positive": classifier.classes.positive,
-        "threshold": str(classifier.threshold),
+        "negative": classes.negative,
+        "positive": classes.positive,
+        "threshold": str(threshold),
     }
     onnx.helper.set_model_props(model, facts)
     return model.SerializeToString()

@@ -1,18 +1,18 @@
-"""The description of a model that is saved beside its weights."""
+"""The description of a model that is saved beside its weights. Imports no torch."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
 
-Kind = Literal["lr", "cnn", "pretrained"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from catfast.schema import Schema, Stored
+
+KINDS = ("lr", "cnn", "pretrained")
+"""Each is a module of this package, whose `KIND` is a `ModelKind`. The simplest comes first."""
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Stored):
     """All that `build` needs. Saved models hold these fields, so none may change its meaning."""
 
-    kind: Kind
+    kind: str
     input_shape: tuple[int, ...]
     """One example: (height, width, channels) or (features,)."""
     widths: tuple[int, ...] = ()
@@ -26,40 +26,11 @@ class Architecture:
     backbone_side: int | None = None
     """The side of the square to which pictures are resized for the backbone."""
 
+    schema = Schema(kind=str, input_shape=tuple[int, ...], widths=tuple[int, ...])
+    schema.update(pooled_blocks=int, mirror=bool, backbone=str | None, backbone_side=int | None)
+
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise ValueError(f"the kind of model must be one of {KINDS}, not {self.kind!r}")
-        if not all(_is_size(size) for size in (*self.input_shape, *self.widths)):
+        if not all(type(size) is int and size > 0 for size in (*self.input_shape, *self.widths)):
             raise ValueError(f"sizes must be positive whole numbers: {self}")
-        is_image = len(self.input_shape) == 3 and self.input_shape[2] in (1, 3)
-        if not is_image and (self.kind, len(self.input_shape)) != ("lr", 1):
-            raise ValueError(f"{self.kind} cannot take examples of shape {self.input_shape}")
-        if self.kind == "cnn" and not (
-            self.widths
-            and self.pooled_blocks in range(len(self.widths) + 1)
-            and min(self.input_shape[:2]) >= 2**self.pooled_blocks
-        ):
-            raise ValueError(f"the blocks do not fit the pictures: {self}")
-        if self.kind == "pretrained" and not (
-            isinstance(self.backbone, str) and _is_size(self.backbone_side)
-        ):
-            raise ValueError(f"a pretrained model needs a backbone and its side: {self}")
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Architecture":
-        """Undo `to_dict`, also after a trip through JSON. Raises ValueError if it is malformed."""
-        try:
-            restored: dict[str, Any] = {
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in dict(fields).items()
-            }
-            return cls(**restored)
-        except TypeError as error:
-            raise ValueError(f"not an architecture: {error}") from error
-
-
-def _is_size(value: object) -> bool:
-    return type(value) is int and value > 0

@@ -1,8 +1,31 @@
 """What the trainer asks of every model."""
 
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import torch
 from torch import Tensor, nn
 
+from catfast.data.disk import DiskPixels
+from catfast.models.architecture import Architecture
 from catfast.nn.functional import binary_cross_entropy_with_logits
+
+
+class TensorData(NamedTuple):
+    inputs: Tensor | DiskPixels
+    """uint8 pictures (N, H, W, C), or float32 rows (N, D) that are already scaled and coded."""
+    labels: Tensor
+    """Zeros and ones, (N,)."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.inputs.shape[1:])
+
+
+T = TypeVar("T")
+Optimize = Callable[["Model", TensorData, TensorData], T]
+"""Trains a model by the run's recipe, given training and validation data."""
+Predict = Callable[[nn.Module, Tensor | DiskPixels], Tensor]
 
 
 class Model(nn.Module):
@@ -12,7 +35,10 @@ class Model(nn.Module):
     wrapped by modules that only intercept `forward`.
     """
 
-    input_shape: tuple[int, ...]
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.input_shape = architecture.input_shape
 
     def forward(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
         return self.logits(inputs) if labels is None else self.loss(inputs, labels)
@@ -25,3 +51,29 @@ class Model(nn.Module):
 
     def adapt(self, inputs: Tensor) -> None:
         """Take the statistics that normalise pixels from a sample of the training pictures."""
+
+    def fit(
+        self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
+    ) -> T:
+        """Hand the part that is trained, by default the whole, to `optimize`."""
+        return optimize(self, train, validation)
+
+    def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
+        """How much each part of each input speaks for its answer, which is +1 or -1 in `signs`.
+
+        Shaped like the inputs, or a coarser grid over them. By default it is the gradient's size.
+        """
+        inputs = inputs.float().requires_grad_()
+        return torch.autograd.grad(self.logits(inputs).sum(), inputs)[0].abs()
+
+    def input_weights(self) -> Tensor | None:
+        """The weight of each input, shaped like one example, if the model has such a thing."""
+        return None
+
+
+class Block(nn.Module):
+    """A network within a model, which a summary shows as one layer."""
+
+    title: str
+    values_an_example: int
+    """As it takes them in. Prediction sizes its batches by this."""

@@ -1,18 +1,50 @@
-"""A small convolutional network for pictures of any size, grey or colour."""
+"""A small convolutional network for pictures of any size, grey or colour.
+
+The recipe's constants come from cross-validation; see benchmarks/cross_validate.py.
+"""
+
+import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from catfast.data.protocol import IMAGE
 from catfast.models.architecture import Architecture
 from catfast.models.base import Model
-from catfast.nn import PoolNormReLU
+from catfast.models.kinds import ModelKind
+from catfast.models.recipe import Augmentation, Recipe, peak_lr
+from catfast.models.sampling import start_on_pictures
+from catfast.models.settings import Settings
+from catfast.nn import ConvPool2d
+from catfast.ops.conv_pool import has_kernel
+from catfast.ops.pool_norm import pool_norm_relu
+
+_AUGMENTATION = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
 
 
 class NormReLU(nn.BatchNorm2d):
-    """Batch norm and ReLU, for the blocks that keep the picture's size."""
+    """Batch norm and ReLU, after a max pool if asked."""
+
+    def forward(self, input: Tensor, pools: bool = False) -> Tensor:
+        if self.training:
+            self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
+        tensors = self.weight, self.bias, self.running_mean, self.running_var
+        return pool_norm_relu(input, *tensors, self.training, self.momentum, self.eps, pools)
+
+
+class Blocks(nn.Sequential):
+    """Where the pool cannot be fused with the convolution before it, it joins the norm after it."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input).relu_()
+        layers = iter(self)
+        for layer in layers:
+            if isinstance(layer, ConvPool2d) and not has_kernel(input):
+                unpooled = nn.functional.conv2d(input, layer.weight, padding=1)
+                input = next(layers)(unpooled, pools=True)
+            else:
+                input = layer(input)
+        return input
 
 
 class GlobalMax(nn.Module):
@@ -29,17 +61,20 @@ class ConvNet(Model):
     pixel_deviation: Tensor
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.input_shape = architecture.input_shape
-        self.mirror = architecture.mirror
+        super().__init__(architecture)
+        blocks, pooled = len(architecture.widths), architecture.pooled_blocks
+        if not (blocks and 0 <= pooled <= blocks and min(self.input_shape[:2]) >= 2**pooled):
+            raise ValueError(f"the blocks do not fit the pictures: {architecture}")
         self.register_buffer("pixel_mean", torch.tensor(127.5))
         self.register_buffer("pixel_deviation", torch.tensor(64.0))
-        self.features = nn.Sequential()
+        self.features = Blocks()
         channels = self.input_shape[2]
         for block, width in enumerate(architecture.widths):
-            finish = PoolNormReLU if block < architecture.pooled_blocks else NormReLU
-            self.features.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
-            self.features.append(finish(width))
+            if block < pooled:
+                self.features.append(ConvPool2d(channels, width, bias=False))
+            else:
+                self.features.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
+            self.features.append(NormReLU(width))
             channels = width
         self.features.append(GlobalMax())
         self.linear = nn.Linear(channels, 1)
@@ -54,6 +89,44 @@ class ConvNet(Model):
         # (N, H, W, C) in memory is what torch calls channels-last, so the permutation is free.
         pixels = (inputs - self.pixel_mean).div_(self.pixel_deviation).permute(0, 3, 1, 2)
         features = self.features(pixels)
-        if self.mirror and not self.training:
+        if self.architecture.mirror and not self.training:
             features = (features + self.features(pixels.flip(3))) / 2
         return self.linear(features).squeeze(1)
+
+
+def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
+    halvings = int(math.log2(min(shape[:2])))
+    pooled_blocks = max(0, min(4, halvings - 1), halvings - 2)
+    narrowest = 16 if count < 10_000 else 32
+    widths = tuple(narrowest * 2 ** min(block, 3) for block in range(max(4, pooled_blocks)))
+
+    batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
+    # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
+    small_pictures = count * max(1, shape[0] * shape[1] / 32**2)
+    passes = min(150, max(12, 8000 / math.sqrt(small_pictures)))
+    # Pictures that repeat exactly are learnt by heart sooner.
+    epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
+    # Erasing pays only once the network has had time to learn pictures by heart.
+    augmentation = replace(_AUGMENTATION, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
+    return Recipe(
+        Architecture("cnn", shape, widths, pooled_blocks, mirror),
+        settings.optimizer or "adam",
+        epochs,
+        batch_size,
+        peak_lr(3e-3, settings),
+        settings.seed,
+        balanced=True,
+        # Decay acts at every step, so a longer run needs less for the same total.
+        weight_decay=min(1.0, 1500 * batch_size / (epochs * count)),
+        label_smoothing=0.1,
+        augmentation=augmentation if settings.augment else None,
+    )
+
+
+KIND = ModelKind(
+    ConvNet,
+    {IMAGE: start_on_pictures(ConvNet, cnn_recipe)},
+    is_default=True,
+    has_batch_norm=True,
+    uses_bfloat16=True,
+)

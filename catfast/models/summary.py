@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from catfast.models.base import Model
-from catfast.models.inference import predict_logits
-from catfast.models.pretrained import Backbone
+from catfast.models.base import Block, Model
+from catfast.models.prediction import predict_logits
+from catfast.nn import ConvPool2d
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Layer:
 
 
 def summarise(module: Model) -> list[Layer]:
-    """The layers in the order in which they run. A backbone counts as one."""
+    """The layers in the order in which they run."""
     found: dict[nn.Module, Layer] = {}
 
     def record(layer: nn.Module, _inputs: object, output: Tensor) -> None:
@@ -37,7 +37,7 @@ def summarise(module: Model) -> list[Layer]:
 
 def _layers(module: nn.Module) -> list[nn.Module]:
     children = list(module.children())
-    if isinstance(module, Backbone) or not children:
+    if isinstance(module, Block) or not children:
         return [module]
     return [layer for child in children for layer in _layers(child)]
 
@@ -47,6 +47,6 @@ def _name(layer: nn.Module) -> str:
         return f"Linear({layer.in_features}, {layer.out_features})"
     if isinstance(layer, nn.Conv2d):
         return f"Conv2d({layer.in_channels}, {layer.out_channels}, {layer.kernel_size[0]})"
-    if isinstance(layer, Backbone):
-        return f"{layer.network.pretrained_cfg['architecture']} (frozen)"
-    return type(layer).__name__
+    if isinstance(layer, ConvPool2d):
+        return f"ConvPool2d({layer.in_channels}, {layer.out_channels})"
+    return layer.title if isinstance(layer, Block) else type(layer).__name__

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from catfast.reporting.metrics import curve, sigmoid
+from catfast.metrics import Answers, curve, sigmoid
 from catfast.training.records import Progress
 
 WIDTH, HEIGHT = 260, 200
@@ -64,26 +64,31 @@ def loss_chart(name: str, history: Sequence[Progress]) -> Chart:
     return Chart(f"Loss of {name}", "Epoch", "Loss", lines, caption, max(epochs[-1], 1), top)
 
 
-def quality_charts(targets: np.ndarray, logits: dict[str, np.ndarray]) -> list[Chart]:
+def quality_charts(answers: dict[str, Answers]) -> list[Chart]:
     """ROC, precision-recall and calibration. They need examples of both classes."""
+    targets = next(iter(answers.values())).targets
     if targets.min() == targets.max():
         return []
     ends = np.array([0.0, 1.0])
     diagonal = Line("baseline", ends, ends, dashed=True)
-    roc, calibration = [diagonal], [diagonal]
+    roc, calibration = [diagonal], []
     precision_recall = [Line("baseline", ends, np.full(2, targets.mean()), dashed=True)]
-    for name, scores in logits.items():
+    for name, (_, scores, *_) in answers.items():
         counts = curve(targets, scores)
         recall = np.append(0, counts.recall)
         roc.append(Line(name, np.append(0, counts.false_positive_rate), recall))
         precision_recall.append(Line(name, recall.repeat(2)[1:-1], counts.precision.repeat(2)))
         calibration.append(_calibration(name, targets, sigmoid(scores)))
     guessing = "Dashed: guessing."
-    honest = "Dashed: as often right as claimed."
+    honest = "Reliability. Dashed: perfect."
+    top = min(1, 1.1 * max(max(line.x.max(), line.y.max()) for line in calibration))
+    calibration.insert(0, Line("baseline", top * ends, top * ends, dashed=True))
     return [
         Chart("ROC", "False positive rate", "Recall", roc, guessing),
         Chart("Precision-recall", "Recall", "Precision", precision_recall, guessing),
-        Chart("Calibration", "Predicted probability", "Share positive", calibration, honest),
+        Chart(
+            "Calibration", "Predicted probability", "Share positive", calibration, honest, top, top
+        ),
     ]
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import io
-from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -11,42 +9,19 @@ import numpy as np
 from PIL import Image
 
 from catfast.data.dataset import Dataset
-from catfast.data.photos import decode
-from catfast.data.pictures import ImagePreprocessing, Pictures
-from catfast.models import logistic_weights
+from catfast.data.options import ReadOptions
+from catfast.data.protocol import Shown
+from catfast.metrics import Answers, losses, sigmoid
 from catfast.reporting import charts, summary
-from catfast.reporting.metrics import sigmoid
-from catfast.reporting.results import Outcome
+from catfast.reporting.outcome import Outcome
+from catfast.reporting.predictions import doubtful_labels
+from catfast.reporting.trade_off import trade_off
 
 _GALLERY_LENGTH = 8
 _THUMBNAIL_SIDE = 128
-_TOP_FEATURES = 15
-
-
-@dataclass(frozen=True)
-class Case:
-    """One example in a gallery."""
-
-    name: str
-    short_name: str
-    picture: str | None
-    truth: str
-    probabilities: dict[str, float]
 
 
 def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[str, Any]) -> str:
-    part = metrics["scored_on"]
-    targets = dataset.targets[part]
-    logits = {name: outcome.logits[part] for name, outcome in outcomes.items()}
-    answers = {name: outcome.is_positive(part) for name, outcome in outcomes.items()}
-
-    def gallery(chosen: np.ndarray, strength: np.ndarray) -> tuple[int, list[Case]]:
-        rows = np.flatnonzero(chosen)
-        strongest = rows[np.argsort(-strength[rows], kind="stable")[:_GALLERY_LENGTH]]
-        return len(rows), [_case(dataset, part, row, logits) for row in strongest]
-
-    votes = np.array(list(answers.values()))
-    spread = np.ptp(sigmoid(np.array(list(logits.values()))), axis=0)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("catfast.reporting"),
         autoescape=True,
@@ -54,6 +29,10 @@ def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["data_url"] = _data_url
+    answers = {name: outcome.answers[dataset.scored_part] for name, outcome in outcomes.items()}
+    best, miss_cost = metrics["best"], metrics["run"]["options"]["miss_cost"]
+    checked, doubts = doubtful_labels(dataset, outcomes[best])
     return environment.get_template("report.html").render(
         metrics=metrics,
         summary=summary,
@@ -61,48 +40,84 @@ def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[
         scores=summary.run_scores(metrics),
         width=charts.WIDTH,
         height=charts.HEIGHT,
-        quality_charts=charts.quality_charts(targets, logits),
-        loss_charts=[
-            charts.loss_chart(name, outcome.trained.history)
+        quality_charts=charts.quality_charts(answers),
+        trade_offs={
+            name: trade_off(answers[name], outcome.classifier.threshold, miss_cost)
             for name, outcome in outcomes.items()
-            if outcome.trained.history
-        ],
-        mistakes={
-            name: gallery(answers[name] != targets, np.where(targets, -logits[name], logits[name]))
-            for name in outcomes
         },
-        disagreements=gallery(votes.any(0) != votes.all(0), spread) if len(votes) > 1 else None,
-        weights=_weights(outcomes["lr"]) if "lr" in outcomes else None,
+        miss_cost=miss_cost,
+        checked_labels=checked,
+        doubts=[_case(dataset, part, position, {best: p}) for part, position, p in doubts],
+        loss_charts=[charts.loss_chart(name, o.trained.history) for name, o in outcomes.items()],
+        weights={
+            name: outcome.classifier.preprocessing.show_weights(
+                weights.double().numpy() * outcome.classifier.calibration.slope
+            )
+            for name, outcome in outcomes.items()
+            if (weights := outcome.trained.module.input_weights()) is not None
+        },
+        looked={
+            name: _explained(dataset, outcome)
+            for name, outcome in outcomes.items()
+            if dataset.preprocessing.can_explain
+        },
+        **_galleries(dataset, answers),
     )
 
 
-def _case(dataset: Dataset, part: str, row: int, logits: dict[str, np.ndarray]) -> Case:
+def _case(
+    dataset: Dataset,
+    part: str,
+    row: int,
+    probabilities: dict[str, float],
+    shown: Shown | None = None,
+) -> dict[str, Any]:
     examples = dataset.parts[part]
-    inputs = examples.inputs
-    truth = examples.labels.values[examples.labels.codes[row]]
-    probabilities = {name: float(sigmoid(values[row])) for name, values in logits.items()}
-    if not isinstance(inputs, Pictures):
-        name = f"data row {inputs.rows[row]}"
-        return Case(f"{name} of {inputs.source}", name, None, truth, probabilities)
-    name, pixels = inputs.names[row], np.asarray(inputs.pixels[[row]])[0]
-    if inputs.from_files:
-        sharper = decode(name, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        pixels = pixels if isinstance(sharper, str) else sharper
-    short_name = PurePath(name).name if inputs.from_files else f"picture {name.rpartition(':')[2]}"
-    return Case(name, short_name, _data_url(pixels), truth, probabilities)
+    return {
+        **(shown or dataset.preprocessing.show(examples.inputs, row))._asdict(),
+        "truth": examples.labels.values[examples.labels.codes[row]],
+        "probabilities": probabilities,
+    }
 
 
-def _weights(outcome: Outcome) -> dict[str, Any]:
-    weights = logistic_weights(outcome.trained.module).double().numpy()
-    preprocessing = outcome.classifier.preprocessing
-    if isinstance(preprocessing, ImagePreprocessing):
-        # Scaled to a high quantile, so that a few large weights do not leave the rest grey.
-        scaled = weights / max(np.quantile(np.abs(weights), 0.99), 1e-30)
-        return {"picture": _data_url((127.5 + 127.5 * scaled.clip(-1, 1)).astype(np.uint8))}
-    names = preprocessing.feature_names()
-    largest = max(np.abs(weights).max(), 1e-30)
-    top = np.argsort(-np.abs(weights), kind="stable")[:_TOP_FEATURES]
-    return {"features": [(names[i], weights[i], abs(weights[i]) / largest) for i in top]}
+def _explained(dataset: Dataset, outcome: Outcome) -> list[dict[str, Any]]:
+    """The surest positive answers, the surest negative ones, and the worst mistakes."""
+    part, classifier = dataset.scored_part, outcome.classifier
+    answers = outcome.answers[part]
+    surest = np.argsort(losses(answers.targets, answers.logits), kind="stable")
+    is_right = (answers.predicted == answers.targets)[surest]
+    right, wrong = surest[is_right], surest[~is_right][::-1]
+    rows = np.concatenate([*(right[answers.targets[right] == c][:3] for c in (1, 0)), wrong[:2]])
+    inputs = dataset.parts[part].inputs.take(rows)
+    shown = classifier.explain(inputs, answers.predicted[rows] == 1, ReadOptions())
+    return [
+        _case(dataset, part, row, {classifier.kind: float(sigmoid(answers.logits[row]))}, each)
+        for row, each in zip(rows.tolist(), shown, strict=True)
+    ]
+
+
+def _galleries(dataset: Dataset, answers: dict[str, Answers]) -> dict[str, Any]:
+    """Each is a count of cases, and the strongest of them."""
+    probabilities = {name: sigmoid(each.logits) for name, each in answers.items()}
+
+    def case(row: int) -> dict[str, Any]:
+        shown = {name: float(found[row]) for name, found in probabilities.items()}
+        return _case(dataset, dataset.scored_part, row, shown)
+
+    def gallery(chosen: np.ndarray, strength: np.ndarray) -> tuple[int, list[dict[str, Any]]]:
+        rows = np.flatnonzero(chosen)
+        strongest = rows[np.argsort(-strength[rows], kind="stable")[:_GALLERY_LENGTH]]
+        return len(rows), list(map(case, strongest))
+
+    votes = np.array([each.predicted for each in answers.values()])
+    spread = np.ptp(list(probabilities.values()), axis=0)
+    return {
+        "mistakes": {
+            name: gallery(each.predicted != each.targets, losses(each.targets, each.logits))
+            for name, each in answers.items()
+        },
+        "disagreements": gallery(votes.any(0) != votes.all(0), spread) if len(votes) > 1 else None,
+    }
 
 
 def _data_url(pixels: np.ndarray) -> str:

@@ -1,79 +1,161 @@
-"""What a run found, and its form as metrics.json."""
+"""What a run found, and its form as metrics.json, whose schema is `Results`."""
 
-from dataclasses import asdict, dataclass
-from itertools import combinations
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, TypedDict
 
 import numpy as np
+import torch
 
-from catfast.classifier import Classifier
 from catfast.data.dataset import Dataset
-from catfast.data.examples import PARTS
-from catfast.reporting.metrics import baseline_logits, majority_baseline, mcnemar, score, sigmoid
-from catfast.training.records import Trained
+from catfast.metrics import Baseline, Scores, headline, majority_baseline, mean_score, score
+from catfast.ops.info import kernels_in_use
+from catfast.reporting.comparisons import Comparison, compare
+from catfast.reporting.outcome import Outcome
+from catfast.reporting.predictions import doubtful_labels
 
 
-@dataclass(frozen=True)
-class Outcome:
-    classifier: Classifier
-    trained: Trained
-    logits: dict[str, np.ndarray]
-    """For each part of the data that was scored."""
+class DataFacts(TypedDict):
+    source: str
+    classes: list[str]
+    label: str | None
+    shape: list[int]
+    train: int
+    validation: int
+    test: int
+    positives: dict[str, int]
+    skipped: list[dict[str, str]]
+    left_out_columns: dict[str, str]
+    identical_across_splits: list[list[str]]
+    giveaways: dict[str, str]
 
-    def is_positive(self, part: str) -> np.ndarray:
-        return sigmoid(self.logits[part]) > self.classifier.threshold
+
+class ModelFacts(TypedDict, total=False):
+    seconds: float
+    parameters: int
+    settings: dict[str, Any]
+    threshold: float
+    calibration: dict[str, float]
+    chosen_on: str
+    validation: Scores | None
+    test: Scores | None
+    train: Scores
+    """Only if nothing was held out."""
+    cross_validation: Scores
+    """Only with folds, like the next two: the means, with the counts summed."""
+    cross_validation_spread: dict[str, float | None]
+    folds: list[Scores]
+    history: list[dict[str, Any]]
 
 
-def scored_part(dataset: Dataset) -> str:
-    """The part that the results are about: test, if there is one."""
-    return next(part for part in reversed(PARTS) if part in dataset.parts)
+class WrongLabel(TypedDict):
+    input: str
+    label: str
+    probability: float
 
 
-def data_facts(dataset: Dataset) -> dict[str, Any]:
+class RunFacts(TypedDict):
+    """What is known before training."""
+
+    device: str
+    kernels: str
+    seed: int
+    data: DataFacts
+    run: dict[str, Any]
+
+
+class Results(RunFacts):
+    """The whole of metrics.json."""
+
+    scored_on: str
+    headline: list[str]
+    models: dict[str, ModelFacts]
+    best: str
+    baseline: Baseline
+    comparisons: list[Comparison]
+    likely_wrong_labels: list[WrongLabel]
+    notices: list[str]
+
+
+def run_facts(dataset: Dataset, device: torch.device, seed: int, run: dict[str, Any]) -> RunFacts:
+    data = DataFacts(
+        source=dataset.name,
+        classes=dataset.classes.names,
+        label=dataset.parts["train"].label_column,
+        shape=list(dataset.preprocessing.shape),
+        train=dataset.count("train"),
+        validation=dataset.count("validation"),
+        test=dataset.count("test"),
+        positives={part: int(targets.sum()) for part, targets in dataset.targets.items()},
+        skipped=[item.to_dict() for item in dataset.skipped],
+        left_out_columns=dataset.left_out,
+        identical_across_splits=[list(pair) for pair in dataset.shared],
+        giveaways=dataset.giveaways,
+    )
+    kernels = kernels_in_use(device)
+    return RunFacts(device=str(device), kernels=kernels, seed=seed, data=data, run=run)
+
+
+def run_results(
+    facts: RunFacts,
+    dataset: Dataset,
+    outcomes: dict[str, Outcome],
+    is_tuned: bool,
+    notices: list[str],
+) -> Results:
+    part = dataset.scored_part
+    answers = {name: outcome.answers[part] for name, outcome in outcomes.items()}
+    measures = headline(dataset.targets[part].mean(), is_tuned)
+    models = {name: _model_facts(outcome, part) for name, outcome in outcomes.items()}
+    best = best_model(models)
     return {
-        "source": dataset.name,
-        "classes": [dataset.classes.negative, dataset.classes.positive],
-        "label": dataset.parts["train"].label_column,
-        "shape": list(dataset.preprocessing.shape),
-        **{part: dataset.count(part) for part in PARTS},
-        "positives": {part: int(targets.sum()) for part, targets in dataset.targets.items()},
-        "skipped": [asdict(item) for item in dataset.skipped],
-        "left_out_columns": dataset.left_out,
-        "identical_across_splits": [list(pair) for pair in dataset.shared],
-    }
-
-
-def model_results(dataset: Dataset, outcomes: dict[str, Outcome]) -> dict[str, Any]:
-    part = scored_part(dataset)
-    targets = dataset.targets[part]
-    # The usual order is from the simplest model up, and a comparison names the newcomer first.
-    right = {"baseline": (baseline_logits(targets) > 0) == targets}
-    right |= {name: outcome.is_positive(part) == targets for name, outcome in outcomes.items()}
-    return {
+        **facts,
         "scored_on": part,
-        "models": {name: _model_facts(dataset, outcome) for name, outcome in outcomes.items()},
-        "baseline": majority_baseline(targets, dataset.classes),
-        "comparisons": [
-            {"models": [later, earlier], **mcnemar(right[later], right[earlier])}
-            for earlier, later in combinations(right, 2)
-            if part != "train"
-        ],
+        "headline": measures,
+        "models": models,
+        "best": best,
+        "baseline": majority_baseline(answers[best], dataset.classes.names),
+        "comparisons": compare(answers, measures[0]) if part != "train" else [],
+        "likely_wrong_labels": _wrong_labels(dataset, outcomes[best]),
+        "notices": notices,
     }
 
 
-def _model_facts(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
-    threshold = outcome.classifier.threshold
-    scores = {
-        part: score(dataset.targets[part], logits, threshold)
-        for part, logits in outcome.logits.items()
-    }
-    return {
-        "seconds": outcome.trained.seconds,
-        "parameters": sum(tensor.numel() for tensor in outcome.trained.module.parameters()),
-        "settings": asdict(outcome.trained.settings),
-        "threshold": threshold,
-        "validation": None,
-        "test": None,
-        **scores,
-        "history": [asdict(progress) for progress in outcome.trained.history],
-    }
+def best_model(models: Mapping[str, Mapping[str, Any]]) -> str:
+    """By the loss over the folds or else on the validation part; without either, the last."""
+
+    def loss(name: str) -> float:
+        scores = models[name].get("cross_validation") or models[name]["validation"]
+        return scores["loss"] if scores else 0
+
+    return min(reversed(list(models)), key=loss)
+
+
+def _model_facts(outcome: Outcome, scored_part: str) -> ModelFacts:
+    classifier, trained, answers = outcome.classifier, outcome.trained, outcome.answers
+    facts = ModelFacts(
+        seconds=trained.seconds,
+        parameters=sum(tensor.numel() for tensor in trained.module.parameters()),
+        settings=asdict(trained.settings),  # By the options' names, which are public.
+        threshold=classifier.threshold,
+        calibration=classifier.calibration.to_dict(),
+        chosen_on=outcome.chosen_on,
+        validation=score(answers["validation"]) if "validation" in answers else None,
+        test=score(answers["test"]) if "test" in answers else None,
+    )
+    if scored_part == "train":
+        facts["train"] = score(answers["train"])
+    if folds := [fold.answers for fold in outcome.folds]:
+        facts["cross_validation"], facts["cross_validation_spread"] = mean_score(folds)
+        facts["folds"] = list(map(score, folds))
+    return {**facts, "history": [progress.to_dict() for progress in trained.history]}
+
+
+def _wrong_labels(dataset: Dataset, outcome: Outcome) -> list[WrongLabel]:
+    found = []
+    for part, position, probability in doubtful_labels(dataset, outcome)[1]:
+        one = dataset.parts[part].take(np.array([position]))
+        (name,) = dataset.preprocessing.names(one.inputs, None, str)
+        label = one.labels.values[one.labels.codes[0]]
+        found.append(WrongLabel(input=name, label=label, probability=probability))
+    return found

@@ -1,1 +1,1 @@
-"""Training: the loop, and the run around it."""
+"""One model's training."""

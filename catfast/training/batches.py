@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from catfast.data.augment import Augmenter
 from catfast.data.disk import DiskPixels
+from catfast.models.base import TensorData
+from catfast.models.recipe import Recipe
 from catfast.training import ranks
+from catfast.training.augment import Augmenter
 from catfast.training.hardware import place
-from catfast.training.recipe import Recipe
-from catfast.training.records import Examples
 
 _EPOCH_STRIDE = 0x9E3779B9
 """Odd and large, so that near seeds share no epoch in the 32 bits that torch's generator uses."""
@@ -21,7 +21,7 @@ class Batches:
     """Batches of one fixed shape. An epoch depends only on the seed and on its own number."""
 
     def __init__(
-        self, train: Examples, recipe: Recipe, augmenter: Augmenter | None, device: torch.device
+        self, train: TensorData, recipe: Recipe, augmenter: Augmenter | None, device: torch.device
     ) -> None:
         self.recipe = recipe
         self.augmenter = augmenter

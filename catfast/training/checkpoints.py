@@ -3,30 +3,29 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from catfast.data.augment import Augmentation
-from catfast.errors import CatfastError
+from catfast.errors import CatfastError, OnNotice
 from catfast.files import write_atomically
 from catfast.inference import model_file
-from catfast.models import Architecture
-from catfast.training.recipe import Recipe
+from catfast.models.recipe import Recipe
+from catfast.schema import Schema, Stored
 from catfast.training.records import Progress
 from catfast.training.signals import Signals
 
 FILE_NAME = "checkpoint.safetensors"
-FORMAT = model_file.Format("catfast-checkpoint", 1, "checkpoint", "Start again with --overwrite.")
+FORMAT = model_file.Format("catfast-checkpoint", "checkpoint", "Start again with --overwrite.")
 
 _SHORTEST_INTERVAL = 1.0
 _MOST_OF_THE_TIME = 0.01
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Stored):
     """One model after so many steps."""
 
     recipe: Recipe
@@ -37,18 +36,13 @@ class Snapshot:
     tensors: dict[str, np.ndarray]
     seconds: float = 0.0
 
+    schema = Schema(
+        recipe=Recipe, steps=int, loss_sum=float, history=tuple[Progress, ...], seconds=float
+    )
+
 
 def encode(run: dict[str, Any], snapshots: dict[str, Snapshot]) -> bytes:
-    models = {
-        kind: {
-            "recipe": asdict(each.recipe) | {"architecture": each.recipe.architecture.to_dict()},
-            "steps": each.steps,
-            "loss_sum": each.loss_sum,
-            "history": [asdict(progress) for progress in each.history],
-            "seconds": each.seconds,
-        }
-        for kind, each in snapshots.items()
-    }
+    models = {kind: each.to_dict() for kind, each in snapshots.items()}
     tensors = {
         f"{kind}/{name}": array
         for kind, each in snapshots.items()
@@ -61,16 +55,10 @@ def decode(path: Path) -> tuple[dict[str, Any], dict[str, Snapshot]]:
     description, tensors = model_file.decode(path, FORMAT)
     snapshots = {}
     for kind, saved in description["models"].items():
-        recipe, limits = saved["recipe"], saved["recipe"]["augmentation"]
-        recipe["architecture"] = Architecture.from_dict(recipe["architecture"])
-        recipe["augmentation"] = limits and Augmentation(**limits)
         own = {
             name.split("/", 1)[1]: t for name, t in tensors.items() if name.startswith(f"{kind}/")
         }
-        history = tuple(Progress(**each) for each in saved["history"])
-        snapshots[kind] = Snapshot(
-            Recipe(**recipe), saved["steps"], saved["loss_sum"], history, own, saved["seconds"]
-        )
+        snapshots[kind] = Snapshot.from_dict(saved, tensors=own)
     return description["run"], snapshots
 
 
@@ -88,6 +76,8 @@ class Checkpoints:
     ) -> None:
         self.path = folder and folder / FILE_NAME
         self.signals = Signals()
+        self.fold: int | None = None
+        """While it is set, the models are those of this fold."""
         self._run, self._snapshots = run or {}, snapshots or {}
         self._unwritten = False
         self._due = time.monotonic() + _SHORTEST_INTERVAL
@@ -95,7 +85,7 @@ class Checkpoints:
 
     def begin(self, kind: str) -> Snapshot | None:
         """Turn to the next model, and give what an earlier run reached with it."""
-        self._kind = kind
+        self._kind = f"{kind} of fold {self.fold}" if self.fold else kind
         self._origin = time.perf_counter() - (self.latest.seconds if self.latest else 0)
         return self.latest
 
@@ -123,7 +113,7 @@ class Checkpoints:
             self._due = time.monotonic() + max(_SHORTEST_INTERVAL, cost / _MOST_OF_THE_TIME)
 
     @contextmanager
-    def guarding(self, notify: Callable[[str], None]) -> Iterator[None]:
+    def guarding(self, notice: OnNotice) -> Iterator[None]:
         """Write what is kept if the run stops, and remove the file if it finishes."""
         if self.path and not self._snapshots:  # Nothing is resumed, so any file there is replaced.
             self.path.unlink(missing_ok=True)
@@ -135,9 +125,9 @@ class Checkpoints:
                     self.write()
             except CatfastError as error:  # The first trouble is the one to raise.
                 if str(error) != str(stop):
-                    notify(str(error))
+                    notice(str(error))
             if self.path and self.path.exists():
-                notify(
+                notice(
                     f"The last good state is in {self.path}. To go on, repeat the command with "
                     "--resume; to start again there, add --overwrite."
                 )

@@ -8,7 +8,7 @@ from torch import Tensor
 _EAGER_CALLS = 3
 
 
-class Replayed:
+class GraphReplay:
     """Has the effect of calling one function again and again; soon, by replaying a graph.
 
     The function takes CUDA tensors of fixed shapes, leaves its results in tensors that it
@@ -39,6 +39,9 @@ class Replayed:
             return
         if self.calls == _EAGER_CALLS + 1:
             # Capture records the work without doing it, so this call needs its replay too.
-            with torch.cuda.graph(self.graph, stream=self.stream):
+            # By default it would also forbid other threads to allocate, as a data loader's do.
+            with torch.cuda.graph(
+                self.graph, stream=self.stream, capture_error_mode="thread_local"
+            ):
                 function(*self.arguments)
         self.graph.replay()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from catfast.ops.info import cuda_problem
+from catfast.ops.private import cpu_has_bfloat16
 
 
 def can_replay(device: torch.device) -> bool:
@@ -18,12 +19,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device computes in bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return device.type == "cpu" and cpu_has_bfloat16()
 
 
 def place(data: Tensor, device: torch.device) -> Tensor:
@@ -42,7 +38,11 @@ def training_on(device: torch.device, seed: int) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+            # Not `cudnn.flags`, which also resets the user's choice of float32 precision.
+            for flag, value in (("deterministic", True), ("benchmark", False)):
+                cudnn = torch.backends.cudnn
+                stack.callback(setattr, cudnn, flag, getattr(cudnn, flag))
+                setattr(cudnn, flag, value)
         else:
             _keep_freed_memory()
         yield

@@ -11,6 +11,7 @@ import torch
 from torch import distributed
 
 from catfast.errors import CatfastError
+from catfast.ops.private import import_compiler
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ def joined(device: torch.device) -> Iterator[torch.device]:
     # While anything refers to the group its threads live on, and one that is still busy when Python
     # exits aborts the process. DistributedDataParallel imports these, whose default arguments
     # would keep a group that exists by then.
-    import_module("torch._dynamo")
+    import_compiler()
     import_module("torch.distributed.nn")
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     _rank, _count = distributed.get_rank(), distributed.get_world_size()

@@ -1,25 +1,16 @@
-"""What goes into the trainer and what comes out."""
+"""What the trainer reports, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from torch import Tensor
-
-from catfast.data.disk import DiskPixels
-from catfast.models import Architecture
 from catfast.models.base import Model
-from catfast.training.settings import Settings
-
-
-class Examples(NamedTuple):
-    inputs: Tensor | DiskPixels
-    """uint8 pictures (N, H, W, C), or float32 rows (N, D) that are already scaled and coded."""
-    labels: Tensor
-    """Zeros and ones, (N,)."""
+from catfast.models.recipe import Recipe
+from catfast.models.settings import Settings
+from catfast.schema import Schema, Stored
 
 
 @dataclass(frozen=True)
-class Progress:
+class Progress(Stored):
     step: int
     steps: int
     epoch: int
@@ -28,13 +19,19 @@ class Progress:
     validation_loss: float | None
     """With the classes weighted as in training; None without validation data."""
 
+    schema = Schema(step=int, steps=int, epoch=int, train_loss=float, validation_loss=float | None)
+
+
+Report = Callable[[Progress], Progress]
+"""Passes a record on, and returns it with the validation loss filled in."""
+
 
 @dataclass(frozen=True)
 class Trained:
     module: Model
     """On the CPU, in eval mode."""
-    architecture: Architecture
     history: tuple[Progress, ...]
     seconds: float
+    recipe: Recipe
     settings: Settings
     """With the recipe's choices filled in. What the optimizer does not use stays None."""

@@ -18,10 +18,10 @@ class Signals:
         self._holding = False
 
     @contextmanager
-    def handled(self) -> Iterator[None]:
+    def handled(self, wanted: bool) -> Iterator[None]:
         """Handlers that the program has set itself are left alone."""
-        is_main = threading.current_thread() is threading.main_thread()
-        ours = [n for n, default in _DEFAULTS.items() if is_main and signal.getsignal(n) == default]
+        can = wanted and threading.current_thread() is threading.main_thread()
+        ours = [n for n, default in _DEFAULTS.items() if can and signal.getsignal(n) == default]
         for number in ours:
             signal.signal(number, self._receive)
         try:

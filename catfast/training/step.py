@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from catfast.data.augment import Augmenter
 from catfast.errors import CatfastError
 from catfast.models.base import Model
+from catfast.models.kinds import kind_named
+from catfast.models.recipe import Recipe
 from catfast.optim import AdamW
 from catfast.training import ranks
-from catfast.training.graph import Replayed
+from catfast.training.augment import Augmenter
+from catfast.training.graph import GraphReplay
 from catfast.training.hardware import can_replay, has_bfloat16
-from catfast.training.recipe import Recipe
 from catfast.training.sgd import SGD
 
 
@@ -25,7 +26,7 @@ class Step:
     """
 
     def __init__(self, model: Model, recipe: Recipe, device: torch.device) -> None:
-        self.model = model
+        self.model, kind = model, kind_named(recipe.architecture.kind)
         self.parameters = list(model.parameters())
         limits = recipe.augmentation
         self.augmenter = Augmenter(limits, model.input_shape, device) if limits else None
@@ -34,15 +35,15 @@ class Step:
         self.autocast = torch.autocast(
             device.type,
             torch.bfloat16,
-            enabled=recipe.architecture.kind == "cnn" and has_bfloat16(device),
+            enabled=kind.uses_bfloat16 and has_bfloat16(device),
             cache_enabled=False,  # cached casts must not outlive a graph's capture
         )
         self.loss_sum = torch.zeros((), device=device)
-        self._replayed = Replayed() if can_replay(device) and ranks.count() == 1 else None
+        self._replayed = GraphReplay() if can_replay(device) and ranks.count() == 1 else None
         self._batch_size = recipe.batch_size
         self._forward: torch.nn.Module = model
         if ranks.count() > 1:
-            fewest = ranks.count() * (2 if recipe.architecture.kind == "cnn" else 1)
+            fewest = ranks.count() * (2 if kind.has_batch_norm else 1)
             if recipe.batch_size < fewest:
                 raise CatfastError(
                     f"A batch of {recipe.batch_size} is too small to share among {ranks.count()} "

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,17 +12,17 @@ import torch
 
 import catfast
 from catfast.errors import CatfastError
-from catfast.inference.model_file import MODEL, decode, encode
+from catfast.inference.model_file import decode, encode
 from catfast.inference.network import NetworkScorer
 
 STORED = Path(__file__).parent / "models"
 
 
-@pytest.mark.parametrize("version", range(1, MODEL.version + 1))
+@pytest.mark.parametrize("version", sorted(path.name for path in STORED.glob("version*")))
 @pytest.mark.parametrize("name", ["table", "lr", "cnn"])
 def test_models_of_every_format_version_give_the_answers_that_they_always_gave(version, name):
-    recorded = json.loads((STORED / f"version{version}/answers.json").read_text())[name]
-    model = catfast.load(STORED / f"version{version}/{name}.safetensors")
+    recorded = json.loads((STORED / version / "answers.json").read_text())[name]
+    model = catfast.load(STORED / version / f"{name}.safetensors")
     inputs = STORED / "rows.csv" if name == "table" else STORED / "picture.png"
     np.testing.assert_allclose(model.predict_proba(inputs), recorded["probabilities"], atol=1e-5)
     assert model.predict(inputs).tolist() == recorded["labels"]
@@ -41,8 +42,8 @@ def test_saving_and_loading_lose_nothing(photo_run, table_run, tmp_path):
 
 def test_a_tables_model_answers_without_torch_as_it_would_with_it(table_run):
     scorer = table_run.best.scorer
-    weights = {**scorer.weights, "centre": np.arange(5, dtype="f4")}
-    rows = np.random.default_rng(0).normal(size=(50, 5)).astype("f4")
+    weights = {**scorer.weights, "centre": np.arange(6, dtype="f4")}
+    rows = np.random.default_rng(0).normal(size=(50, 6)).astype("f4")
     expected = NetworkScorer.restore(scorer.architecture, weights).logits(rows)
     np.testing.assert_allclose(replace(scorer, weights=weights).logits(rows), expected, atol=1e-5)
     code = (
@@ -72,7 +73,7 @@ def test_damage_anywhere_is_noticed(table_run, tmp_path):
 def test_files_that_are_not_models_of_this_release(table_run, tmp_path):
     path = tmp_path / "a.safetensors"
     content = table_run.best.to_bytes()
-    path.write_bytes(content.replace(b'"format_version":"1"', b'"format_version":"9"'))
+    path.write_bytes(re.sub(rb'"format_version":"\d"', b'"format_version":"9"', content))
     with pytest.raises(CatfastError, match=r"format version 9.*Upgrade"):
         catfast.load(path)
     safetensors.torch.save_file({"weight": torch.zeros(1)}, path)
@@ -85,3 +86,13 @@ def test_files_that_are_not_models_of_this_release(table_run, tmp_path):
     path.write_bytes(encode(description, {"weight": np.zeros(1)}))
     with pytest.raises(CatfastError, match="damaged"):
         catfast.load(path)
+
+
+@pytest.mark.parametrize("name", ["table", "lr", "cnn"])
+@pytest.mark.parametrize("claimed", [b'"I32"', b'"U32"'])
+def test_a_header_that_claims_another_type_is_damage(tmp_path, name, claimed):
+    old, path = STORED / f"version1/{name}.safetensors", tmp_path / "a.safetensors"
+    for content in (old.read_bytes(), catfast.load(old).to_bytes()):
+        path.write_bytes(content.replace(b'"F32"', claimed, 1))
+        with pytest.raises(CatfastError, match="is damaged"):
+            catfast.load(path)

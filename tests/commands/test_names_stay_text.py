@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from catfast.commands.text import csv_cell
+from catfast.reporting.cells import csv_cell
 from tests.data.samples import customers, write_csv, write_folders
 
 NAME = "=1+1 <script>[red]\"a\",'b' {{7*7}}\x1b[31m"
@@ -53,6 +53,10 @@ def test_file_and_class_names(command):
     assert "\x1b" not in result.out + result.err
     assert "<script>[red]" in result.out
     assert f"{NAME} or other?" in text_of_report("out/report.html")
+    with open("out/predictions.csv", newline="", encoding="utf-8") as file:
+        _, *rows = csv.reader(file)
+    assert all(row[0].startswith(f"'{NAME}/") for row in rows)
+    assert {row[2] for row in rows} == {f"'{NAME}", "other"}
 
     result = command("predict", "out/lr.safetensors", root / NAME, "--threshold", 0)
     _, *rows = csv.reader(io.StringIO(result.out))

@@ -84,6 +84,19 @@ def test_evaluate_agrees_with_training_on_the_same_test_data(command, table, tmp
     assert f"{trained['accuracy']:.1%}" in text
 
 
+def test_evaluating_by_group_counts_a_customers_rows_as_one(command, table_run, tmp_path):
+    header, *rows = customers(100, seed=5)
+
+    def interval(repeats, *options):
+        data = write_csv(tmp_path / "visits.csv", [header, *rows * repeats])
+        model = table_run.folder / "lr.safetensors"
+        out = command("evaluate", model, "--data", data, "--json", *options).out
+        return json.loads(out)["accuracy_interval"]
+
+    assert interval(9, "--group", "customer_id") == pytest.approx(interval(1), abs=0.005)
+    assert np.ptp(interval(9)) < np.ptp(interval(1)) / 2
+
+
 def test_evaluating_one_class(command, photos, photo_run):
     shutil.copytree(photos / "cat", "only/cat")
     arguments = ("evaluate", photo_run.folder / "lr.safetensors", "--data", "only", "--json")

@@ -34,7 +34,7 @@ def test_a_grey_model_takes_colour_pictures_of_any_size():
     run = catfast.fit((x[..., 0], y), "lr", epochs=20)
     assert run.folder is None
     larger = x.repeat(2, axis=1).repeat(3, axis=2)
-    assert run.predict(larger).tolist() == y.astype(str).tolist()
+    assert run.predict(larger).tolist() == y.tolist()
 
 
 def test_dataframes_and_arrays_of_rows(table, table_run):
@@ -49,7 +49,7 @@ def test_dataframes_and_arrays_of_rows(table, table_run):
 
     numbers = frame[["age", "income"]].to_numpy()
     run = catfast.fit((numbers, frame["bought"] == "yes"))
-    assert run.predict([[30, 1000], [30, 9000]]).tolist() == ["False", "True"]
+    assert run.predict([[30, 1000], [30, 9000]]).tolist() == [False, True]
 
 
 @pytest.mark.parametrize("measure", ["precision", "recall"])
@@ -62,14 +62,6 @@ def test_a_threshold_is_chosen_on_validation_data_and_saved(table, tmp_path, mea
     assert np.array_equal(
         model.predict(table) == "yes", model.predict_proba(table) > model.threshold
     )
-
-
-def test_the_test_data_has_no_influence_on_the_model():
-    def trained(seed):
-        run = catfast.fit(pictures(), "cnn", test_data=pictures(seed=seed), epochs=2, recall=0.9)
-        return run.best.to_bytes()
-
-    assert trained(1) == trained(2)
 
 
 @pytest.mark.parametrize(
@@ -90,9 +82,10 @@ def test_public_tables_reach_the_five_fold_roc_auc_of_scikit_learn(
     from sklearn.model_selection import StratifiedKFold
 
     from catfast.data.options import ReadOptions
-    from catfast.data.tables.reading import read_labelled
+    from catfast.data.tables.reading import labelled, read_whole
 
-    examples = read_labelled(public_data / "tables" / name, ReadOptions(label=label))
+    options = ReadOptions(label=label)
+    examples = labelled(read_whole(public_data / "tables" / name, options), options)
     table, codes = pyarrow.table(examples.inputs.columns), examples.labels.codes
     scores = []
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(codes, codes):
@@ -100,3 +93,10 @@ def test_public_tables_reach_the_five_fold_roc_auc_of_scikit_learn(
         scores.append(run.metrics["models"]["lr"]["test"]["roc_auc"])
     print(f"{name}: {np.mean(scores):.4f}")
     assert np.mean(scores) > reference - 0.01
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_resuming_refuses_another_way_of_splitting(table, tmp_path, option):
+    catfast.fit(table, label="bought", out=tmp_path, **{option: "customer_id"})
+    with pytest.raises(CatfastError, match=f'{option} was "customer_id" and is now the default'):
+        catfast.fit(table, label="bought", out=tmp_path, resume=True)

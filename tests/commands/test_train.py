@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from catfast.training.output import claim
+from catfast.runs.folder import claim
 from tests.data.samples import write_csv
 
-FILES = ["cnn.safetensors", "lr.safetensors", "metrics.json", "report.html"]
+FILES = ["cnn.safetensors", "lr.safetensors", "metrics.json", "predictions.csv", "report.html"]
 
 
 def contents(folder):
@@ -34,7 +34,7 @@ def test_the_demo_as_a_user_runs_it(tmp_path):
         "drawn",
         "positive 'cat'",
         "Linear(12288, 1)",
-        "Conv2d",
+        "ConvPool2d(3, 16)",
     ):
         assert expected in result.stdout
     assert re.search(r"lr +cnn +baseline\n +Accuracy .* 50\.0%", result.stdout)
@@ -81,7 +81,7 @@ def test_an_earlier_run_is_replaced_only_on_request(command, photos):
     assert "--overwrite" in command(*arguments, status=1).err
     assert contents("out") == before
     command(*arguments, "--overwrite", "--model", "lr", "--optimizer", "sgd", "--no-augment")
-    assert list(contents("out")) == ["lr.safetensors", "metrics.json", "notes.txt", "report.html"]
+    assert list(contents("out")) == sorted([*FILES[1:], "notes.txt"])
     assert metrics("out")["models"]["lr"]["settings"]["optimizer"] == "sgd"
 
 
@@ -144,6 +144,10 @@ def test_the_six_points_train_with_a_notice(command, tmp_path):
         ("--test-size 20", "--test-size must be"),
         ("--precision 90", "--precision must be"),
         ("--precision 0.9 --recall 0.9", "Give one"),
+        ("--recall 0.9 --miss-cost 5", "--recall and --miss-cost. Give one"),
+        ("--miss-cost 0", "--miss-cost must be"),
+        ("--folds 1", "--folds must be"),
+        ("--data PHOTOS --folds 40", "Use fewer --folds"),
         ("--backbone resnet18", "Add --model pretrained"),
         ("--data TABLE", "with --label. Its columns are 'customer_id'"),
         ("--data TABLE --label region", "3 classes"),

@@ -3,6 +3,8 @@
 import csv
 import io
 import random
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -14,13 +16,15 @@ from catfast.data.options import ReadOptions
 def read(data, test_data=None, *, positive=None, test=0.2, validation=0.1, seed=0, **reading):
     """The prepared data set, and the notices given on the way."""
     notices = []
-    options = ReadOptions(notify=notices.append, **reading)
+    options = ReadOptions(notice=notices.append, **reading)
     shares = {"test": test, "validation": validation}
     return prepare(data, test_data, options, positive=positive, shares=shares, seed=seed), notices
 
 
 def features(dataset, part="train"):
-    return dataset.preprocessing.transform(dataset.parts[part].inputs, lambda _: None)
+    return dataset.preprocessing.transform(
+        dataset.parts[part].inputs, ReadOptions(notice=lambda _: None)
+    )
 
 
 def customers(count=80, seed=0):
@@ -67,3 +71,14 @@ def scene(width=300, height=200):
     """A smooth colour picture with no symmetry."""
     coarse = np.random.default_rng(1).integers(0, 256, (5, 7, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def photos(count, side=32):
+    """Different smooth pictures, with detail at about the scale that photos have."""
+    coarse = np.random.default_rng(0).integers(0, 256, (count, 9, 9, 3), dtype=np.uint8)
+    return np.stack([Image.fromarray(each).resize((side, side)) for each in coarse])
+
+
+def chunk(content):
+    """Of a PNG file, from its type and data."""
+    return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))

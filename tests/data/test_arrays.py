@@ -55,7 +55,7 @@ def test_any_form_of_labels(path, stored):
 def test_grey_pictures_of_any_shape(path):
     write(path, x=X[:, :9, :13, 0], y=Y)
     assert np.array_equal(features(whole(path)), X[:, :9, :13, :1])
-    assert features(whole(path, image_size=(8, 8))).shape == (40, 8, 8, 1)
+    assert features(whole(path, image_size=8)).shape == (40, 8, 8, 1)
 
 
 def test_two_dimensions_are_a_table(path):
@@ -105,6 +105,45 @@ def test_a_truncated_file(path, share):
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(CatfastError, match=f"{path.name}: it is truncated"):
         read(path)
+
+
+@pytest.mark.parametrize("key", ["feature_names", "features_names", "column_names", "names"])
+def test_the_names_of_columns_are_not_those_of_classes(path, key):
+    arrays = {"x": X[:, 0, :3, 0], "y": Y, key: [b"weight", b"age", b"height"]}
+    assert whole(write(path, **arrays)).classes.names == ["0", "1"]
+    assert whole(write(path, **arrays, target_names=[b"no", b"yes"])).classes.names == ["no", "yes"]
+
+
+def test_a_virtual_data_set_needs_all_its_sources(tmp_path):
+    def joined(*starts):
+        layout = h5py.VirtualLayout(X.shape, X.dtype)
+        for start in starts:
+            layout[start : start + 20] = h5py.VirtualSource(f"{start}.h5", "x", X[:20].shape)
+        with h5py.File(write(tmp_path / "all.h5", y=Y), "a") as file:
+            file.create_virtual_dataset("x", layout)
+        return features(whole(tmp_path / "all.h5"))
+
+    write(tmp_path / "0.h5", x=X[:20])
+    with pytest.raises(CatfastError, match="a part of it has no source"):
+        joined(0)
+    with pytest.raises(CatfastError, match=r"source is missing: 'x' in 20\.h5"):
+        joined(0, 20)
+    write(tmp_path / "20.h5", other=X[20:])
+    with pytest.raises(CatfastError, match="source is missing"):
+        joined(0, 20)
+    write(tmp_path / "20.h5", x=X[20:])
+    assert np.array_equal(joined(0, 20), X)
+
+
+def test_arrays_in_other_files_are_refused_by_name(tmp_path):
+    link = h5py.ExternalLink("other.h5", "x")
+    assert whole(write(tmp_path / "a.h5", x=X, y=Y, notes=link)).count("train") == 40
+    with pytest.raises(CatfastError, match=r"'x_test' is a link to another file, other\.h5"):
+        read(write(tmp_path / "a.h5", x_train=X, y_train=Y, x_test=link, y_test=Y))
+    with h5py.File(write(tmp_path / "a.h5", y=Y), "a") as file:
+        file.create_dataset("x", X.shape, "u1", external=[("raw.bin", 0, X.size)])
+    with pytest.raises(CatfastError, match=r"'x' is stored in another file, raw\.bin"):
+        read(tmp_path / "a.h5")
 
 
 def test_pickled_objects_are_not_loaded(tmp_path):

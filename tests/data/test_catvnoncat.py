@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from catfast.data import catvnoncat
+from catfast.data.pictures import catvnoncat
 from catfast.errors import CatfastError
 from tests.data.samples import pictures, read
 from tests.data.test_arrays import write

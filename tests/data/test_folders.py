@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -23,7 +24,7 @@ def test_photos_are_reduced_but_not_enlarged(tmp_path):
     assert read(write_folders(tmp_path))[0].preprocessing.shape == (16, 16, 3)
     scene().save(tmp_path / "cat/large.jpg")
     assert read(tmp_path)[0].preprocessing.shape == (64, 64, 3)
-    assert read(tmp_path, image_size=(96, 96))[0].preprocessing.shape == (96, 96, 3)
+    assert read(tmp_path, image_size=96)[0].preprocessing.shape == (96, 96, 3)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,37 @@ def test_the_users_own_split_is_kept(tmp_path, names):
 
 def test_classes_may_be_called_train_or_test(tmp_path):
     assert read(write_folders(tmp_path, ("bus", "train")))[0].classes.positive == "train"
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("invalid", "valid"),
+        ("test_negative", "test_positive"),
+        ("control", "test"),
+        ("train_dogs", "train_cats"),
+    ],
+)
+def test_classes_named_like_parts_may_have_subfolders(tmp_path, classes):
+    for seed, name in enumerate(classes):
+        write_folders(tmp_path / name, ("monday", "tuesday"), seed=seed)
+    dataset, notices = read(tmp_path)
+    assert (set(dataset.classes.names), sum(counts(dataset)), notices) == (set(classes), 48, [])
+
+
+def test_train_is_a_class_only_beside_other_subfolders(tmp_path):
+    write_folders(tmp_path / "train", ("steam", "diesel"))
+    write_folders(tmp_path / "extra", ("steam", "diesel"), seed=1)
+    assert set(read(tmp_path)[0].classes.names) == {"steam", "diesel"}
+    shutil.rmtree(tmp_path / "extra")
+    write_folders(tmp_path / "bus", ("city", "coach"), seed=1)
+    assert set(read(tmp_path)[0].classes.names) == {"bus", "train"}
+
+
+def test_a_named_pipe_is_ignored_and_a_broken_link_is_listed(tmp_path):
+    os.mkfifo(write_folders(tmp_path) / "cat/x.jpg")
+    (tmp_path / "cat/link.jpg").symlink_to(tmp_path / "gone.jpg")
+    assert [item.name for item in read(tmp_path)[0].skipped] == [f"{tmp_path}/cat/link.jpg"]
 
 
 def test_a_test_folder_without_classes_is_named_and_left_out(tmp_path):
@@ -85,13 +117,13 @@ def test_pictures_shared_by_the_users_splits_are_reported(tmp_path):
     assert "1 identical picture" in notices[0]
 
 
-def test_a_lossless_copy_of_a_jpeg_is_identical_to_it(tmp_path):
+def test_a_lossless_copy_of_a_jpeg_is_found(tmp_path):
     write_folders(tmp_path / "train")
     write_folders(tmp_path / "test", count=4, seed=1)
     scene(900, 700).save(tmp_path / "train/cat/photo.jpg")
     with Image.open(tmp_path / "train/cat/photo.jpg") as image:
         image.save(tmp_path / "test/cat/photo.png")
-        image.point(lambda level: level + 1).save(tmp_path / "test/cat/brighter.png")
+        image.rotate(180).save(tmp_path / "test/cat/other.png")
     assert [pair[0] for pair in read(tmp_path)[0].shared] == [f"{tmp_path}/test/cat/photo.png"]
 
 

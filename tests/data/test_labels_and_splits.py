@@ -1,10 +1,11 @@
 import numpy as np
+import pyarrow
 import pytest
 
-from catfast.data.labels import natural_positive
+from catfast.data.labels import Classes, natural_positive
 from catfast.data.splits import hold_out
 from catfast.errors import CatfastError
-from tests.data.samples import pictures, read
+from tests.data.samples import pictures, read, write_csv
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,21 @@ def test_the_seed_fixes_the_split():
         return read(pictures(), seed=seed)[0].parts["test"].inputs.names.tolist()
 
     assert test_part(1) == test_part(1) != test_part(2)
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (-1.0, 1.0), (False, True), ("0", "1"), ("no", "yes")])
+def test_labels_keep_their_type(tmp_path, pair):
+    x, labels = np.arange(20.0) % 7, np.array(pair * 10)
+    sources = [(x[:, None], labels), (x[:, None], labels.astype(object))]
+    sources.append(pyarrow.table({"x": x, "y": labels}))
+    if pair != ("0", "1"):  # A CSV file cannot say that its digits are text.
+        sources.append(write_csv(tmp_path / "a.csv", [("x", "y"), *zip(x, labels, strict=True)]))
+    for source in sources:
+        dataset, _ = read(source, label="y", test=0, validation=0)
+        decoded = Classes.from_dict(dataset.classes.to_dict()).decode(dataset.targets["train"])
+        assert (decoded == labels).all()
+
+
+def test_several_classes_together_are_named():
+    classes = read((np.arange(30.0)[:, None] % 7, np.arange(30) % 3), positive="2")[0].classes
+    assert classes.decode(np.array([True, False])).tolist() == [2, "not 2"]

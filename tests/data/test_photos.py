@@ -1,12 +1,14 @@
 import struct
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from catfast.data.photos import decode, decode_all
-from tests.data.samples import scene
+from catfast.data.pictures.photos import decode, decode_all
+from catfast.errors import CatfastError
+from tests.data.samples import chunk, scene
 
 SIZE = (56, 80)
 
@@ -112,11 +114,6 @@ def test_the_content_picks_the_decoder(tmp_path):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
 def test_too_many_pixels_are_refused_from_the_header_alone(tmp_path, side):
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
-
     header = chunk(b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
     assert decode(str(tmp_path / "a.png"), SIZE) == "larger than the limit of 80 megapixels"
@@ -133,6 +130,63 @@ def test_unreadable_files_give_their_reason_and_keep_their_place(tmp_path):
     assert "truncated" in results[1][1]
     assert "not an image" in results[2][1]
     assert "No such file" in results[3][1]
+
+
+def test_a_heic_photo_is_not_read_from_its_thumbnail(tmp_path):
+    detailed = np.random.default_rng(0).integers(0, 256, (60, 80, 3), dtype=np.uint8)
+    photo = Image.fromarray(detailed).resize((320, 240))
+    with Image.open(save(photo, tmp_path / "a.heic", thumbnails=[160])) as image:
+        full = save(image, tmp_path / "a.png")
+    assert np.array_equal(decoded(tmp_path / "a.heic"), decoded(full))
+
+
+@pytest.mark.parametrize("kind", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_a_jpeg_needs_its_pixels_but_not_its_end_marker(tmp_path, kind):
+    path = save(scene(*SIZE[::-1]), tmp_path / "a.jpg", **kind)
+    whole, expected = path.read_bytes(), decoded(path)
+    for missing in (1, 2):
+        path.write_bytes(whole[:-missing])
+        assert np.array_equal(decoded(path), expected)
+    for missing in (8, 40, len(whole) // 3):
+        path.write_bytes(whole[:-missing])
+        assert "truncated" in decode(str(path), SIZE)
+
+
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        chunk(b"iCCPa\0\0" + zlib.compress(bytes(3 << 20))),
+        chunk(b"zTXta\0\0" + zlib.compress(bytes(3 << 20))),
+        chunk(b"eXIfnot exif at all"),
+        chunk(b"eXIfMM\0*")[:-1] + b"?",
+        chunk(b"tEXtRaw profile type exif\0\nexif\n4\nnot hex"),
+        chunk(b"pHYs1"),
+    ],
+    ids=["large profile", "large text", "exif", "checksum", "exif as text", "short"],
+)
+def test_a_png_needs_its_pixels_but_not_its_metadata(tmp_path, metadata, place):
+    path = save(scene(), tmp_path / "a.png")
+    content = path.read_bytes()[:place] + metadata + path.read_bytes()[place:]
+    path.write_bytes(content)
+    assert np.array_equal(decoded(path), reference(scene()))
+    path.write_bytes(content[: len(content) // 2])
+    assert isinstance(decode(str(path), SIZE), str)
+
+
+def test_want_of_memory_is_not_called_damage(tmp_path, monkeypatch):
+    path = save(scene(), tmp_path / "a.png")
+    monkeypatch.setattr(Image.core, "new", lambda *_: bytearray(2**60))
+    with pytest.raises(CatfastError, match=r"Out of memory while decoding .*a\.png"):
+        decode(str(path), SIZE)
+
+
+def test_without_the_heic_extra_the_reason_names_it(tmp_path, monkeypatch):
+    save(scene(), tmp_path / "a.HEIC")
+    (tmp_path / "text.png").write_text("not a picture")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "catfast[heic]" in decode(str(tmp_path / "a.HEIC"), SIZE)
+    assert "not an image" in decode(str(tmp_path / "text.png"), SIZE)
 
 
 def test_public_image_forms(public_data):

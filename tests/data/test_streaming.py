@@ -16,8 +16,8 @@ from PIL import Image
 
 import catfast
 from catfast.data import limits
-from catfast.data.budget import Budget
 from catfast.data.disk import DiskPixels, blocks
+from catfast.data.options import ReadOptions
 from catfast.errors import CatfastError
 from tests.data.samples import features, pictures, read, scene, write_folders
 
@@ -35,7 +35,8 @@ X[:8] //= 200  # On their own, the first blocks would pass for pixels from 0 to 
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr("catfast.data.disk.BLOCK_BYTES", 3000)
-    monkeypatch.setattr("catfast.data.pictures.BLOCK_BYTES", 3000)
+    monkeypatch.setattr("catfast.data.pictures.pixels.BLOCK_BYTES", 3000)
+    monkeypatch.setattr("catfast.data.pictures.preprocessing.BLOCK_BYTES", 3000)
     monkeypatch.setattr("catfast.data.disk._AHEAD_BYTES", 10_000)
 
 
@@ -80,7 +81,7 @@ SOURCES = {
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize("image_size", [None, (12, 12)])
+@pytest.mark.parametrize("image_size", [None, 12])
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_same_splits_and_pixels(tmp_path, source, image_size):
     data = SOURCES[source](tmp_path)
@@ -146,7 +147,7 @@ def test_the_same_pretrained_model(tmp_path):
     held, streamed = (
         catfast.fit(data, "pretrained", memory_budget=budget, **options) for budget in (None, 0)
     )
-    assert streamed.best.preprocessing.size == (224, 224)
+    assert streamed.best.preprocessing.shape == (224, 224, 3)
     assert streamed.best.to_bytes() == held.best.to_bytes()
 
 
@@ -266,7 +267,7 @@ catfast.fit({str(data)!r}, out={str(out)!r}, memory_budget=0, **{options!r})
     ("size", "wanted"), [("500MB", 5e8), ("1.5 g", 1.5e9), ("2GiB", 2**31), (4096, 4096)]
 )
 def test_sizes(size, wanted):
-    assert Budget(size).size == wanted
+    assert ReadOptions(memory_budget=size).budget.size == wanted
 
 
 @pytest.mark.parametrize("size", ["8", "much", "-1GB", -1, float("nan")])
@@ -277,8 +278,8 @@ def test_what_is_no_size(size):
 
 def test_the_ranks_of_a_machine_share_the_default(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert Budget().size == limits.total_memory() / 8
-    assert Budget("1000TB").size == limits.total_memory() / 4
+    assert ReadOptions().budget.size == limits.total_memory() / 8
+    assert ReadOptions(memory_budget="1000TB").budget.size == limits.total_memory() / 4
 
 
 def test_the_limits_of_control_groups(tmp_path):

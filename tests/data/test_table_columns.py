@@ -3,6 +3,7 @@ import pyarrow
 import pytest
 
 from catfast.data.tables.cells import readings
+from catfast.data.tables.encoders import NumberEncoder
 from catfast.errors import CatfastError
 from tests.data.samples import customers, features, read, write_csv
 
@@ -18,7 +19,7 @@ def read_column(name, cells, **options):
 def kind_of(dataset, name):
     if name in dataset.left_out:
         return dataset.left_out[name]
-    return "numbers" if name in [c.name for c in dataset.preprocessing.numbers] else "categories"
+    return dataset.parts["train"].inputs.kinds[name].key
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_numbers_as_people_write_them(text, expected):
         ("cabin", [f"C{i}" if i % 4 == 0 else " ?" for i in range(COUNT)], "identifier or free"),
         ("rare", [f"C{i % 7}" if i % 400 == 399 else "NA" for i in range(4000)], "categories"),
         ("blank", [None] * COUNT, "empty"),
-        ("tags", [[1], [2]] * 60, "empty"),
+        ("tags", [[1], [2]] * 60, "values of type list"),
         ("ticked", [1.0, None, None] * 40, "categories"),
         ("height", [str(i / 7) if i % 3 else "unknown" for i in range(COUNT)], "numbers"),
         ("city", [f"c{i % 1001}" for i in range(4000)], "more different values than the limit"),
@@ -91,7 +92,7 @@ def test_the_user_overrules_the_kinds():
     with pytest.raises(CatfastError, match="limit is 1,000 categories"):
         read_column("zip", np.arange(2000), categorical=["zip"])
     dataset, _ = read_column("age", [20, 30, 40, -999] * 30, missing=["-999"], test=0, validation=0)
-    assert dataset.preprocessing.numbers[0].mean == 30
+    assert dataset.preprocessing.encoders[NumberEncoder][0].mean == 30
 
 
 def test_coding_is_fitted_on_the_training_rows_alone(tmp_path):
@@ -111,7 +112,7 @@ def test_coding_is_fitted_on_the_training_rows_alone(tmp_path):
         rows[row][2:5] = ["999", "5.5", "west"]
     again, _ = read(write_csv(tmp_path / "a.csv", rows), label="bought")
     assert again.preprocessing == dataset.preprocessing
-    assert not features(again, "test")[:, 2:].any()
+    assert not features(again, "test")[:, 3:].any()
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,14 @@
 """A table as people really save it gives the result of the clean one, or names the cause."""
 
+import bz2
 import csv
+import gzip
+import io
 import unicodedata
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 from catfast.data.options import ReadOptions
@@ -34,7 +39,7 @@ def german(text):
 @pytest.fixture(scope="module")
 def assert_as_clean(tmp_path_factory):
     clean, _ = read(write_csv(tmp_path_factory.mktemp("clean") / "a.csv", ROWS), label="bought")
-    assert clean.preprocessing.shape == (5,)
+    assert clean.preprocessing.shape == (6,)
 
     def check(source, label="bought", **options):
         dataset, notices = read(source, label=label, **options)
@@ -83,6 +88,9 @@ VARIANTS = {
     "spelling of a value": CLEAN.replace("north", " North.", 1).replace(",yes", ",YES", 1),
     "decomposed accent": CLEAN.replace("ü", unicodedata.normalize("NFD", "ü"), 1),
     "line break in a cell": as_csv(with_cell(3, "name", "two,\nlines")),
+    "lists in cells": as_csv(changed("name", lambda t: f"['{t}', 'b', 'c']"), delimiter="\t"),
+    "single quotes": as_csv(ROWS, quotechar="'", quoting=csv.QUOTE_ALL),
+    "JSON with semicolons": as_csv(changed("name", lambda t: f'{{"a": "{t}; b",\n"c": "d; e"}}')),
     "constant column": as_csv([[*HEADER, "state"], *([*row, "checked"] for row in BODY)]),
 }
 
@@ -117,6 +125,7 @@ def test_no_header(tmp_path, assert_as_clean, start, label):
         ("colour,shape,edible\n" + "red,flat,y\nblue,bell,n\n" * 3, True, 6),
         ("5more,more,a\n2,4,b\n3,2,a\n" * 5, False, 15),
         ("red,flat,y\nblue,bell,n\n" * 3, False, 6),
+        ('1,"{""a"": ""b;c""}",0\n' * 6, False, 6),
         ('ham\t"Hello\nspam\tWin "it" now\nham\tBye\nspam\tCall\nham\tNo\n', False, 5),
     ],
 )
@@ -199,7 +208,6 @@ def test_too_many_columns(tmp_path):
 
 def test_parquet_and_dataframes(tmp_path, assert_as_clean):
     pandas = pytest.importorskip("pandas")
-    import pyarrow
 
     frame = pandas.read_csv(write_csv(tmp_path / "a.csv", ROWS))
     frame.index = frame.index[::-1] ** 2
@@ -213,6 +221,14 @@ def test_parquet_and_dataframes(tmp_path, assert_as_clean):
     (tmp_path / "a.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-100])
     with pytest.raises(CatfastError, match="truncated"):
         read(tmp_path / "a.parquet", label=0)
+
+
+def test_polars(tmp_path, assert_as_clean):
+    polars = pytest.importorskip("polars")
+    frame = polars.read_csv(write_csv(tmp_path / "a.csv", ROWS))
+    assert_as_clean(frame)
+    frame.write_parquet(tmp_path / "a.parquet")
+    assert_as_clean(tmp_path / "a.parquet")
 
 
 def write_workbook(path, **sheets):
@@ -240,3 +256,109 @@ def test_workbooks(tmp_path, assert_as_clean):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(CatfastError, match="damaged"):
         read(path, label="bought")
+
+
+def test_a_hidden_sheet_is_read_only_on_request(tmp_path, assert_as_clean):
+    path = write_workbook(tmp_path / "a.xlsx", Old=customers(500, seed=1), New=ROWS)
+    workbook = pytest.importorskip("openpyxl").load_workbook(path)
+    workbook["Old"].sheet_state = "hidden"
+    workbook.active = 1
+    workbook.save(path)
+    assert_as_clean(path)
+    assert read(path, label="bought", sheet="Old")[0].count("test") == 100
+
+
+def test_a_long_id_in_a_sheet_keeps_its_digits(tmp_path):
+    rows = [["id", "x"], ["10000000123", "1"], ["123456789012345", "2"]]
+    (table,) = read_batches(write_workbook(tmp_path / "a.xlsx", Data=rows), ReadOptions())
+    assert table.spellings("id")[0] == ["10000000123", "123456789012345", ""]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("csv.gz", gzip), ("tsv.bz2", bz2)])
+def test_compressed_files(tmp_path, assert_as_clean, suffix, module):
+    path = tmp_path / f"a.{suffix}"
+    path.write_bytes(module.compress(VARIANTS["byte-order mark"].encode()))
+    assert_as_clean(path)
+    assert_as_clean(tmp_path)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(CatfastError, match="Truncated"):
+        read(path, label="bought")
+
+
+@pytest.mark.parametrize(("row", "length"), [(1, 140_000), (70, 3_000_000)])
+@pytest.mark.parametrize("piece", ["word ", "line\n"])
+def test_long_cells(tmp_path, assert_as_clean, row, length, piece):
+    assert_as_clean(write_csv(tmp_path / "a.csv", with_cell(row, "name", piece * (length // 5))))
+
+
+def test_a_long_cell_late_in_a_long_file_loses_no_row(tmp_path):
+    lines = [f"{i},{'x' * (3_000_000 if i == 25_000 else 99)}\n,\n\n" for i in range(30_000)]
+    path = write_csv(tmp_path / "a.csv", "a,b\n" + "".join(lines))
+    numbers = [batch.numbers("a")[0] for batch in read_batches(path, ReadOptions())]
+    assert np.array_equal(np.concatenate(numbers), np.arange(30_000))
+
+
+def test_a_cell_past_the_limit(tmp_path):
+    with pytest.raises(CatfastError, match="longer than the limit of 20,000,000 characters"):
+        read(write_csv(tmp_path / "a.csv", CLEAN + f"1,{'x' * 20_000_001},2,3,a,no\n"), label=-1)
+
+
+@pytest.mark.parametrize(
+    ("content", "what"),
+    [
+        (b"% Homes\n@RELATION homes\n@attribute a numeric\n@data\n1\n", "ARFF"),
+        (b'{"a": 1, "b": 2}\n{"a": 2, "b": 3}\n', "JSON"),
+        (gzip.compress(CLEAN.encode()), "gzip"),
+        (None, "Excel workbook.*xlsx"),
+    ],
+    ids=["arff", "json", "gzip", "xlsx"],
+)
+def test_a_file_of_another_format_is_named_as_such(tmp_path, content, what):
+    path = write_workbook(tmp_path / "a.csv", Data=ROWS)
+    path.write_bytes(content or path.read_bytes())
+    with pytest.raises(CatfastError, match=f"a.csv is .*{what}"):
+        read(path, label=0)
+
+
+@pytest.mark.parametrize(("separator", "rows"), [(";", 300), ("\t", 200_000)])
+def test_a_doubtful_number_below_the_top_rows(tmp_path, separator, rows):
+    text = ("a;b\n" + "987;1\n" * rows + "1.234;0\n").replace(";", separator)
+    with pytest.raises(CatfastError, match=r"'1\.234' the mark could be"):
+        read(write_csv(tmp_path / "a.csv", text), label="b")
+    path = write_csv(tmp_path / "a.csv", text + f"5{separator}0,5\n")
+    *_, last = read_batches(path, ReadOptions())
+    assert last.numbers("a")[0][-2] == 1234
+
+
+@pytest.mark.parametrize(
+    ("last", "rows"),
+    [("120,average", 3), ("70,total", 3), ("65,Average", 2), ("130,Total:", 2), ("Total,", 2)],
+)
+def test_the_last_row_is_totals_only_if_it_cannot_be_data(tmp_path, last, rows):
+    path = write_csv(tmp_path / "a.csv", f"size,quality\n50,poor\n80,good\n{last}\n")
+    assert len(next(read_batches(path, ReadOptions(notice=lambda _: None)))) == rows
+
+
+def test_a_category_of_the_model_is_never_totals(tmp_path):
+    train = [
+        ["size", "quality", "y"],
+        *([i, ["good", "average"][i % 2], i % 3 // 2] for i in range(9)),
+    ]
+    fitted = read(write_csv(tmp_path / "a.csv", train), label="y")[0].preprocessing
+    path = write_csv(tmp_path / "b.csv", "size,quality\n2,good\n4,good\n3,average\n")
+    assert len(next(fitted.stream(path, ReadOptions()))) == 3
+
+
+def test_a_folder_of_parts_and_a_test_file_without_labels(tmp_path):
+    pyarrow.parquet.write_table(
+        pyarrow.csv.read_csv(io.BytesIO(CLEAN.encode())), tmp_path / "train.pq"
+    )
+    test = write_csv(tmp_path / "test.txt", ROWS[:8])
+    assert read(tmp_path, label="bought")[0].count("test") == 7
+    for rows in ([row[:-1] for row in ROWS[:8]], changed("bought", lambda _: "", ROWS[:8])):
+        write_csv(test, rows)
+        dataset, notices = read(tmp_path, label="bought")
+        assert dataset.count("test") == 16
+        assert f"catfast predict MODEL {test}" in notices[-1]
+        with pytest.raises(CatfastError, match="catfast predict"):
+            read(tmp_path / "train.pq", test, label="bought")

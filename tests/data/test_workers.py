@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from catfast.data.workers import parallel_map
+from catfast.data.pictures.workers import parallel_map
 from catfast.errors import CatfastError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -3,9 +3,11 @@ import json
 import pytest
 import torch
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from catfast.models import Architecture, Layer, build, plain_torch, predict_logits, summarise
+from catfast.models import Architecture
+from catfast.models.kinds import build
+from catfast.models.prediction import predict_logits
+from catfast.models.summary import Layer, summarise
 
 CNN = Architecture("cnn", (13, 18, 3), (4, 6, 8), pooled_blocks=2, mirror=True)
 PIXELS = Architecture("lr", (5, 4, 1))
@@ -69,19 +71,12 @@ def test_json_and_a_state_dict_restore_a_model(architecture):
 
 
 @EACH
-def test_the_plain_form_agrees_and_uses_only_torchs_operators(architecture):
-    model, inputs, namespaces = random_model(architecture), examples(architecture), set()
-
-    class Watcher(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            namespaces.add(operator.namespace)
-            return operator(*args, **(kwargs or {}))
-
-    plain = plain_torch(model)
-    with Watcher():
-        logits = plain(inputs)
-    assert namespaces == {"aten"}
-    torch.testing.assert_close(logits, model(inputs), rtol=1e-5, atol=1e-5)
+def test_an_exported_model_agrees_and_uses_only_torchs_operators(architecture):
+    model, inputs = random_model(architecture), examples(architecture)
+    program = torch.export.export(model, (inputs,)).run_decompositions()
+    operators = [node.target for node in program.graph.nodes if hasattr(node.target, "namespace")]
+    assert {operator.namespace for operator in operators} == {"aten"}
+    torch.testing.assert_close(program.module()(inputs), model(inputs), rtol=1e-5, atol=1e-5)
 
 
 @EACH
@@ -95,15 +90,29 @@ def test_prediction_in_batches_equals_one_call_and_keeps_the_mode(architecture, 
     assert model.training
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_the_cnn_is_the_same_with_the_pool_fused_either_way(monkeypatch, training):
+    def run():
+        torch.manual_seed(0)
+        model = build(CNN).train(training)
+        model(torch.randint(256, (5, *CNN.input_shape)).byte(), torch.rand(5)).backward()
+        return model.state_dict(), [parameter.grad for parameter in model.parameters()]
+
+    wanted = run()
+    monkeypatch.setattr("catfast.models.cnn.has_kernel", lambda input: False)
+    monkeypatch.setattr("catfast.models.cnn.ConvPool2d.forward", None)
+    torch.testing.assert_close(run(), wanted)
+
+
 def test_summaries():
     assert summarise(build(Architecture("lr", (64, 64, 3)))) == [
         Layer("Linear(12288, 1)", (1,), 12289)
     ]
     assert summarise(build(CNN)) == [
-        Layer("Conv2d(3, 4, 3)", (4, 13, 18), 108),
-        Layer("PoolNormReLU", (4, 6, 9), 8),
-        Layer("Conv2d(4, 6, 3)", (6, 6, 9), 216),
-        Layer("PoolNormReLU", (6, 3, 4), 12),
+        Layer("ConvPool2d(3, 4)", (4, 6, 9), 108),
+        Layer("NormReLU", (4, 6, 9), 8),
+        Layer("ConvPool2d(4, 6)", (6, 3, 4), 216),
+        Layer("NormReLU", (6, 3, 4), 12),
         Layer("Conv2d(6, 8, 3)", (8, 3, 4), 432),
         Layer("NormReLU", (8, 3, 4), 16),
         Layer("GlobalMax", (8,), 0),
@@ -131,4 +140,4 @@ def test_summaries():
 )
 def test_a_malformed_architecture_is_refused(change):
     with pytest.raises(ValueError, match=r"architecture|kind|shape"):
-        Architecture.from_dict(CNN.to_dict() | change)
+        build(Architecture.from_dict(CNN.to_dict() | change))

@@ -6,12 +6,16 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from catfast.data.demo import draw_demo
+from catfast.data.pictures.demo import draw_demo
 from catfast.errors import CatfastError
-from catfast.models import Architecture, build, predict_logits, summarise
-from catfast.models.pretrained import load_pretrained
-from catfast.training.loop import Examples, Settings, train_model
-from catfast.training.recipe import DEFAULT_BACKBONE
+from catfast.models import Architecture
+from catfast.models.base import TensorData
+from catfast.models.kinds import build
+from catfast.models.prediction import predict_logits
+from catfast.models.pretrained import DEFAULT_BACKBONE, load_pretrained
+from catfast.models.settings import Settings
+from catfast.models.summary import summarise
+from catfast.training.loop import train_model
 from tests.training.examples import accuracy, patches, train
 
 
@@ -43,7 +47,7 @@ def save_backbone(timm, folder, name="test_resnet", **model_args):
 def test_features_are_those_of_the_published_network(timm, tmp_path, name):
     network = save_backbone(timm, tmp_path, name)
     grey = patches(2, (160, 160, 1)).inputs
-    _, model = load_pretrained(str(tmp_path), (160, 160, 1), 160)
+    model = load_pretrained(str(tmp_path), (160, 160, 1), 160)
 
     mean, deviation = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
     colour = ((grey.expand(-1, -1, -1, 3) / 255 - mean) / deviation).permute(0, 3, 1, 2)
@@ -59,7 +63,7 @@ def test_a_saved_model_predicts_without_its_source(timm, tmp_path, name, optimiz
     trained = train_model("pretrained", examples, validation, settings)
     (tmp_path / "model.safetensors").unlink()
 
-    restored = build(Architecture.from_dict(trained.architecture.to_dict()))
+    restored = build(Architecture.from_dict(trained.module.architecture.to_dict()))
     restored.load_state_dict(trained.module.state_dict())
     loss = restored.eval()(*validation).item()
     assert loss == pytest.approx(trained.history[-1].validation_loss, rel=1e-3)
@@ -70,9 +74,9 @@ def test_a_saved_model_predicts_without_its_source(timm, tmp_path, name, optimiz
 @pytest.mark.usefixtures("downloaded")
 def test_the_default_backbone_learns_drawn_cats_from_few_pictures():
     data = draw_demo(100, 100)
-    trained = train("pretrained", Examples(*data[:2]))
+    trained = train("pretrained", TensorData(*data[:2]))
     assert trained.settings.backbone == DEFAULT_BACKBONE
-    assert accuracy(trained, Examples(*data[2:])) > 0.75
+    assert accuracy(trained, TensorData(*data[2:])) > 0.75
 
 
 def test_without_timm_the_message_names_the_extra(monkeypatch):
@@ -102,3 +106,24 @@ def test_a_folder_that_alters_its_network_is_refused(timm, tmp_path):
     save_backbone(timm, tmp_path, act_layer="gelu")
     with pytest.raises(CatfastError, match="model_args"):
         train("pretrained", patches(), backbone=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("test_resnet", {"num_classes": 0}), ("test_vit", {"img_size": 96, "num_classes": 2})],
+)
+def test_a_folder_written_by_timm_trains(timm, tmp_path, name, arguments):
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    save_for_hf(timm.create_model(name, **arguments), tmp_path)
+    trained = train("pretrained", patches(40), backbone=str(tmp_path))
+    assert accuracy(trained, patches(20, seed=1)) > 0.9
+
+
+@pytest.mark.parametrize(("name", "side"), [("eca_halonext26ts", 256), ("gmlp_ti16_224", 224)])
+def test_a_backbone_that_needs_its_own_size_gets_it(timm, tmp_path, name, side):
+    save_backbone(timm, tmp_path, name)
+    model = load_pretrained(str(tmp_path), (8, 8, 3), 160)
+    assert model.architecture.backbone_side == side
+    assert predict_logits(model, patches(1).inputs).isfinite().all()

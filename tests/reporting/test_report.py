@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import catfast
+from catfast.metrics import Answers, score
 from catfast.reporting.charts import HEIGHT, WIDTH, quality_charts
-from catfast.reporting.metrics import score
 from catfast.reporting.summary import verdicts
 from tests.data.samples import customers, pictures, write_csv
 
@@ -41,8 +41,9 @@ def test_the_table_report_ranks_the_features(tmp_path):
 def test_the_drawn_curves_enclose_the_reported_areas(count):
     targets = (np.arange(count) % 5 == 0).astype(np.uint8)
     logits = np.random.default_rng(0).normal(targets)
-    scores = score(targets, logits, 0.5)
-    roc, precision_recall, _ = quality_charts(targets, {"lr": logits})
+    answers = Answers.at(0.5, targets, logits)
+    scores = score(answers)
+    roc, precision_recall, _ = quality_charts({"lr": answers})
     for chart, key in ((roc, "roc_auc"), (precision_recall, "pr_auc")):
         x, y = np.array(chart.points(chart.lines[-1])).T
         area = np.diff(x) @ (HEIGHT - (y[1:] + y[:-1]) / 2) / (WIDTH * HEIGHT)

@@ -2,8 +2,10 @@
 
 import torch
 
-from catfast.models import predict_logits
-from catfast.training.loop import Examples, Settings, train_model
+from catfast.models.base import TensorData
+from catfast.models.prediction import predict_logits
+from catfast.models.settings import Settings
+from catfast.training.loop import train_model
 
 
 def stripes(count=64, shape=(16, 16, 3), positives=0.5, seed=0):
@@ -14,7 +16,7 @@ def stripes(count=64, shape=(16, 16, 3), positives=0.5, seed=0):
     for image, label in zip(images, labels.tolist(), strict=True):
         place = torch.randint(1, shape[label] - 1, (), generator=generator)
         image.select(label, place).fill_(255)
-    return Examples(images, labels)
+    return TensorData(images, labels)
 
 
 def patches(count=64, shape=(8, 8, 3), positives=0.5, seed=0, where=(slice(0, 4),), lift=60):
@@ -23,7 +25,7 @@ def patches(count=64, shape=(8, 8, 3), positives=0.5, seed=0, where=(slice(0, 4)
     images = torch.randint(192, (count, *shape), dtype=torch.uint8, generator=generator)
     labels = (torch.arange(count) < positives * count).long()
     images[(slice(0, int(labels.sum())), *where)] += lift
-    return Examples(images, labels)
+    return TensorData(images, labels)
 
 
 def table(count=400, columns=5, seed=0):
@@ -31,11 +33,11 @@ def table(count=400, columns=5, seed=0):
     generator = torch.Generator().manual_seed(seed)
     rows = torch.randn(count, columns, generator=generator)
     chances = torch.sigmoid(rows @ torch.linspace(-1, 2, columns) - 1)
-    return Examples(rows, torch.bernoulli(chances, generator=generator).long())
+    return TensorData(rows, torch.bernoulli(chances, generator=generator).long())
 
 
 def nothing(like):
-    return Examples(like.inputs[:0], like.labels[:0])
+    return TensorData(like.inputs[:0], like.labels[:0])
 
 
 def train(kind, examples, device="cpu", **settings):

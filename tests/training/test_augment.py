@@ -3,7 +3,8 @@ import math
 import pytest
 import torch
 
-from catfast.data.augment import Augmentation, Augmenter
+from catfast.models.recipe import Augmentation
+from catfast.training.augment import Augmenter
 
 
 def augmented(images, **limits):

@@ -1,13 +1,14 @@
 import pytest
 import torch
 
+from catfast.models.base import TensorData
+from catfast.models.lr import pixel_recipe, table_recipe
+from catfast.models.settings import Settings
 from catfast.training.batches import Batches
-from catfast.training.loop import Examples, Settings
-from catfast.training.recipe import pixel_recipe, table_recipe
 
 CPU = torch.device("cpu")
 LABELS = (torch.arange(100) < 10).long()
-NUMBERED = Examples(torch.arange(100.0)[:, None], LABELS)
+NUMBERED = TensorData(torch.arange(100.0)[:, None], LABELS)
 
 
 def epoch(recipe, number=1):

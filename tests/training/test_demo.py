@@ -1,7 +1,7 @@
 import torch
 
-from catfast.data.demo import draw_demo
-from catfast.training.loop import Examples
+from catfast.data.pictures.demo import draw_demo
+from catfast.models.base import TensorData
 from tests.training.examples import accuracy, train
 
 
@@ -20,6 +20,6 @@ def test_the_seed_decides_the_pictures():
 
 def test_the_cnn_clearly_beats_logistic_regression():
     data = draw_demo()
-    training, test = Examples(*data[:2]), Examples(*data[2:])
+    training, test = TensorData(*data[:2]), TensorData(*data[2:])
     logistic = accuracy(train("lr", training), test)
     assert 0.6 < logistic < accuracy(train("cnn", training, epochs=30), test) - 0.1

@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -9,10 +10,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from catfast.models import build
+from catfast.models.cnn import cnn_recipe
+from catfast.models.kinds import build
+from catfast.models.settings import Settings
+from catfast.ops import held
 from catfast.training import step
-from catfast.training.loop import Settings
-from catfast.training.recipe import cnn_recipe
 from tests.training.examples import accuracy, patches, stripes, table, train, weights
 
 
@@ -20,6 +22,7 @@ class RecordedGraph(TorchDispatchMode):
     """Like a CUDA graph, it freezes every address and Python number, and capture has no effect."""
 
     replays = 0
+    held = ()  # Adam's operator writes to these without their being its arguments.
 
     def __init__(self):
         super().__init__()
@@ -29,15 +32,17 @@ class RecordedGraph(TorchDispatchMode):
         assert operator is not torch.ops.aten._local_scalar_dense.default, "waits for the device"
         assert torch.Tag.nondeterministic_seeded not in operator.tags, "draws random numbers"
         if operator.namespace != "profiler":
-            held = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
-            self.overwritten += [(tensor.data, tensor.clone()) for tensor in held]
+            used = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+            self.overwritten += [(tensor.data, tensor.clone()) for tensor in used]
         result = operator(*args, **(kwargs or {}))
         if operator.namespace != "profiler" and not operator.is_view:
             self.operations.append((operator, args, kwargs or {}, result))
         return result
 
     @contextlib.contextmanager
-    def capture(self, stream):
+    def capture(self, stream, capture_error_mode="global"):
+        assert capture_error_mode == "thread_local", "fails if another thread allocates meanwhile"
+        self.overwritten += [(tensor.data, tensor.clone()) for tensor in self.held]
         with self:
             yield
         for tensor, before in reversed(self.overwritten):
@@ -56,7 +61,12 @@ class RecordedGraph(TorchDispatchMode):
 
 @pytest.fixture
 def replay_on_the_cpu(monkeypatch):
+    def hold(tensors, real=held.hold):
+        monkeypatch.setattr(RecordedGraph, "held", tensors)
+        return real(tensors)
+
     def start():
+        monkeypatch.setattr(held, "hold", hold)
         monkeypatch.setattr(step, "can_replay", lambda device: True)
         for name in ("Stream", "current_stream", "stream"):
             monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
@@ -116,6 +126,21 @@ def test_a_cuda_graph_gives_the_eager_result(kind, examples, optimizer, monkeypa
     assert spy.call_count == 12 - 3
     monkeypatch.setattr(step, "can_replay", lambda device: False)
     assert_same_run(train(kind, examples, "cuda", **settings), replayed)
+
+
+@pytest.mark.cuda
+def test_another_thread_may_pin_memory_during_capture(monkeypatch):
+    undisturbed, compute, pinned = train("cnn", stripes(), "cuda", epochs=5), step.Step._compute, []
+
+    def pin_and_compute(*arguments):
+        if torch.cuda.is_current_stream_capturing():
+            with ThreadPoolExecutor(1) as loader:  # So large that no cached block serves.
+                pinned.append(loader.submit(torch.empty(2**26).pin_memory).result())
+        compute(*arguments)
+
+    monkeypatch.setattr(step.Step, "_compute", pin_and_compute)
+    assert_same_run(train("cnn", stripes(), "cuda", epochs=5), undisturbed)
+    assert len(pinned) == 1
 
 
 @pytest.mark.cuda

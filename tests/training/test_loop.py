@@ -1,24 +1,28 @@
 import math
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as reference_loss
 
 from catfast.errors import CatfastError, CatfastWarning
-from catfast.models import logistic_weights, predict_logits
-from catfast.training.loop import Examples, Settings, train_model
+from catfast.models.base import TensorData
+from catfast.models.prediction import predict_logits
+from catfast.models.settings import Settings
+from catfast.training.loop import train_model
+from catfast.training.observer import Observer
 from tests.training.examples import accuracy, patches, stripes, table, train, weights
 
 
 def test_six_points_give_the_textbook_weights():
     points = torch.tensor([(1.0, 2), (2, 3), (3, 4), (4, 4), (5, 3), (6, 2)])
     labels = torch.tensor([0, 0, 0, 1, 1, 1])
-    trained = train("lr", Examples(points, labels), optimizer="sgd", lr=0.01, epochs=2000)
+    trained = train("lr", TensorData(points, labels), optimizer="sgd", lr=0.01, epochs=2000)
 
     model = trained.module
-    assert logistic_weights(model).tolist() == pytest.approx([1.9991, -1.6062], abs=1e-4)
+    assert model.input_weights().tolist() == pytest.approx([1.9991, -1.6062], abs=1e-4)
     assert model.linear.bias.item() == pytest.approx(-0.8532, abs=1e-4)
     assert model(points, labels).item() == pytest.approx(0.1579, abs=1e-4)
     assert model(torch.tensor([[5.0, 5.0]])).sigmoid().item() == pytest.approx(0.7524, abs=1e-4)
@@ -106,11 +110,15 @@ def test_too_few_iterations_are_warned_of():
 
 
 def test_progress_is_reported_and_kept():
-    validation, seen = table(50, seed=1), []
+    validation, observer = table(50, seed=1), mock.Mock(Observer)
     settings = Settings(epochs=103, batch_size=150, optimizer="adam")
-    trained = train_model("lr", table(), validation, settings, "cpu", seen.append, seen.append)
+    trained = train_model("lr", table(), validation, settings, "cpu", observer)
 
-    assert seen == [trained.module, *trained.history]
+    assert observer.mock_calls == [
+        mock.call.model_started("lr", trained.module),
+        *map(mock.call.progress, trained.history),
+        mock.call.model_finished(),
+    ]
     first, *_, last = trained.history
     assert (last.epoch, last.step, last.steps) == (103, 309, 309)
     assert last.train_loss < first.train_loss < math.log(2)
@@ -130,7 +138,7 @@ def test_the_validation_loss_of_pictures_weighs_the_classes_equally():
 def test_divergence_stops_the_run_with_advice(epochs):
     rows, labels = table(20)
     with pytest.raises(CatfastError, match=r"diverged.*smaller --lr"):
-        train("lr", Examples(rows * 1e20, labels), optimizer="sgd", lr=1e30, epochs=epochs)
+        train("lr", TensorData(rows * 1e20, labels), optimizer="sgd", lr=1e30, epochs=epochs)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +151,7 @@ def test_divergence_stops_the_run_with_advice(epochs):
         ("cnn", patches(), {"batch_size": 1}, "2 or more"),
         ("lr", patches(positives=1), {}, "one class only"),
         ("lr", patches(positives=0), {}, "one class only"),
-        ("lr", Examples(table().inputs.log(), table().labels), {}, "NaN"),
+        ("lr", TensorData(table().inputs.log(), table().labels), {}, "NaN"),
         ("lr", table(), {"epochs": 0}, "--epochs"),
         ("lr", table(), {"batch_size": 2.5}, "--batch-size"),
         ("lr", table(), {"lr": math.nan}, "--lr"),

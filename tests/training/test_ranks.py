@@ -75,6 +75,15 @@ def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
     )
 
 
+def test_folds_match_one_process(data, tmp_path):
+    finish(torchrun(data, tmp_path, "--model", "lr", "--folds", 2, "--epochs", 5))
+    alone = catfast.fit(data, "lr", device="cpu", batch_size=7, epochs=5, folds=2).metrics
+    shared = json.loads((tmp_path / "metrics.json").read_text())
+    found, wanted = (each["models"]["lr"]["cross_validation"] for each in (shared, alone))
+    assert found["confusion_matrix"] == wanted["confusion_matrix"]
+    assert found["loss"] == pytest.approx(wanted["loss"], rel=1e-2)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_thread_of_the_group_outlives_a_run(data):
     program = f"""

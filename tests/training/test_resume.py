@@ -14,9 +14,9 @@ import pytest
 
 import catfast
 from catfast.errors import CatfastError
+from catfast.runs.options import NEW_FOLDER
 from catfast.training import checkpoints
 from catfast.training.observer import SilentObserver
-from catfast.training.run import NEW_FOLDER
 from catfast.training.step import Step
 
 OPTIONS = {"epochs": 4, "batch_size": 8, "device": "cpu", "observer": SilentObserver()}
@@ -87,6 +87,18 @@ def test_a_signal_loses_no_step(unbroken, steps, tmp_path, step, number):
     assert not (tmp_path / checkpoints.FILE_NAME).exists()
 
 
+def test_folds_resume_where_they_stopped(steps, tmp_path):
+    whole = catfast.fit(pictures(), out=tmp_path / "whole", folds=2, **OPTIONS).folder
+    total, steps.taken, out = steps.taken, 0, tmp_path / "stopped"
+    stop_at(steps, 40, out, folds=2)
+    assert list(checkpoints.decode(out / checkpoints.FILE_NAME)[1])[-1] == "cnn of fold 2"
+    with pytest.raises(CatfastError, match="folds was 2 and is now 3"):
+        catfast.fit(pictures(), out=out, resume=True, folds=3, **OPTIONS)
+    catfast.fit(pictures(), out=out, resume=True, folds=2, **OPTIONS)
+    assert (models_in(out), steps.taken) == (models_in(whole), total)
+    assert (out / "predictions.csv").read_bytes() == (whole / "predictions.csv").read_bytes()
+
+
 def test_after_kill_9(tmp_path):
     np.savez(tmp_path / "data.npz", x=pictures()[0], y=pictures()[1])
     options = {"data": tmp_path / "data.npz", "epochs": 30, "batch_size": 8, "device": "cpu"}
@@ -115,7 +127,7 @@ def test_a_stop_between_the_final_files(unbroken, steps, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("catfast.training.output.write_run", write_one)
+        patch.setattr("catfast.runs.fit.write_run", write_one)
         with pytest.raises(KeyboardInterrupt):
             catfast.fit(pictures(), out=tmp_path, **OPTIONS)
     catfast.fit(pictures(), out=tmp_path, resume=True, **OPTIONS)
@@ -144,6 +156,7 @@ def test_without_a_folder_the_latest_unfinished_run_goes_on(unbroken, steps, tmp
         ({"lr": 0.1}, "lr was the default and is now 0.1"),
         ({"model": "lr"}, "model was"),
         ({"data": pictures(shift=1)}, "the data is not the same"),
+        ({"data": (pictures()[0], pictures()[1] + 1)}, "were '0', '1' and are now '1', '2'"),
         ({"resume": False}, "unfinished run"),
     ],
 )
@@ -158,6 +171,13 @@ def test_another_run_is_refused(steps, tmp_path, change, message):
 def test_a_finished_run_with_other_settings_is_refused(unbroken):
     with pytest.raises(CatfastError, match="seed was 0 and is now 1"):
         catfast.fit(pictures(), out=unbroken, resume=True, seed=1, **OPTIONS)
+
+
+def test_a_column_in_another_unit_is_refused(tmp_path):
+    rows, labels = np.random.default_rng(0).normal(size=(80, 2)), np.arange(80) % 2
+    catfast.fit((rows, labels), out=tmp_path, **OPTIONS)
+    with pytest.raises(CatfastError, match="units, names or categories are not the same"):
+        catfast.fit((rows * [1, 1024], labels), out=tmp_path, resume=True, **OPTIONS)
 
 
 def test_a_damaged_checkpoint_is_named(steps, tmp_path):

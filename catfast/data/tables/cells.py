@@ -12,6 +12,10 @@ _NO_NUMBER = MISSING | {
     *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "nil", "n.a.", "missing", "unknown"),
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
+FLAGS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), 0.0),
+}
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _DEBIT = re.compile(r"\((.+)\)|(.+)-")  # How accountants write a negative number.
 _STYLES = {

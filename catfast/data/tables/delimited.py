@@ -1,164 +1,241 @@
 """CSV, TSV and their relatives. Python's csv module reads the top rows, and Arrow the bulk."""
 
 import csv
+import io
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from catfast.data.limits import MAX_CELL_CHARACTERS
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import TABLE
+from catfast.data.tables.formats import compression, refuse_other_formats
 from catfast.data.tables.layout import TOP_ROWS, Layout, filled, find_layout, to_tables
-from catfast.data.tables.table import Table
+from catfast.data.tables.table import Table, may_hold
 from catfast.errors import CatfastError, listing
 
 # Commas come last, because a file with decimal commas splits evenly at those as well.
 _SEPARATORS = "\t;|,"
 _TOP_CHARACTERS = 1 << 20
+_QUOTED_CELL = {
+    quote: re.compile(
+        rf"(^|[{_SEPARATORS}\r\n]) ?{quote}[^{quote}]*(?:{quote * 2}[^{quote}]*)*{quote}"
+        rf"(?=[{_SEPARATORS}\r\n]|$)"
+    )
+    for quote in "\"'"
+}
+
+
+class _LongCellError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
 class _Dialect:
     separator: str
-    quoted: bool = True
+    quote: str | None = '"'
     padded: bool = False
     """Whether spaces follow the separator."""
 
-    def reader(self, lines: Any, strict: bool = False) -> Any:
-        return csv.reader(
-            lines,
+    def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[tuple[list[str], int]]:
+        """Each row, with the number of lines read so far."""
+        characters = 0
+
+        def counted() -> Iterator[str]:
+            nonlocal characters
+            for line in lines:
+                characters += len(line)
+                yield line
+
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+        reader = csv.reader(
+            counted(),
             delimiter=self.separator,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             skipinitialspace=self.padded,
             strict=strict,
         )
+        try:
+            for row in reader:
+                characters = 0
+                yield row, reader.line_num
+        except csv.Error:
+            if characters > MAX_CELL_CHARACTERS:
+                raise _LongCellError from None
+            raise
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Table]:
     encoding = options.encoding or "utf-8"
     try:
-        yield from _read(path, encoding, options)
-    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise _encoding_error(path, encoding) from None
-        raise CatfastError(f"Cannot read {path} as a table: {error}. Check its quotes.") from None
-
-
-def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
-    try:
-        file = path.open(encoding=encoding, newline="")
+        "".encode(encoding)
     except LookupError:
         raise CatfastError(
             f"--encoding {encoding!r} is not known. Use a name such as cp1252 or utf-16."
         ) from None
-    with file:
-        lines = [*islice(file, 10), *file.readlines(_TOP_CHARACTERS)[: 5 * TOP_ROWS]]
-    if lines and "\0" in lines[0][:2]:
+    try:
+        yield from _read(path, encoding, options)
+    except UnicodeError:
+        raise _encoding_error(path, encoding) from None
+    except _LongCellError:
+        raise CatfastError(
+            f"{path} has a cell that is longer than the limit of {MAX_CELL_CHARACTERS:,} "
+            "characters. Shorten it or, if a quote that is never closed makes it so, close that."
+        ) from None
+    except csv.Error as error:
+        raise CatfastError(f"Cannot read {path} as a table: {error}. Check its quotes.") from None
+
+
+def _open_bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(pa.OSFile(bytes(path)), compression(path))
+
+
+@contextmanager
+def _open(path: Path, encoding: str) -> Iterator[Iterator[str]]:
+    with io.TextIOWrapper(_open_bytes(path), encoding, newline="") as file:
+        yield chain([file.readline().removeprefix("\N{BYTE ORDER MARK}")], file)
+
+
+def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
+    with _open_bytes(path) as stream:
+        refuse_other_formats(path, stream.read(1 << 16))
+    lines, characters = [], 0
+    with _open(path, encoding) as file:
+        for line in islice(file, 5 * TOP_ROWS):
+            lines.append(line)
+            if (characters := characters + len(line)) > _TOP_CHARACTERS and len(lines) > 10:
+                break
+    if "\0" in lines[0][:2]:  # UTF-16 of Latin letters is valid UTF-8.
         raise _encoding_error(path, encoding)
-    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-    dialect = _find_dialect(lines)
-    reader = dialect.reader(lines)
+    fitted = options.fitted_to(TABLE)
+    dialect = _find_dialect(lines, not fitted or fitted.single_quotes)
     top, line_counts = [], [0]
-    for row in islice(reader, TOP_ROWS):
-        top.append(row[:-1] if dialect.separator == " " and row[-1:] == [""] else row)
-        line_counts.append(reader.line_num)
+    with _open(path, encoding) as file:  # Not from `lines`, which may end within a cell.
+        for row, count in islice(dialect.rows(file), TOP_ROWS):
+            top.append(row[:-1] if dialect.separator == " " and row[-1:] == [""] else row)
+            line_counts.append(count)
+            if count >= len(lines) and len(top) > 10:
+                break
     layout = find_layout(top, str(path), options, dialect.separator)
-    # Arrow cannot skip the spaces before a quote.
-    read = _padded_batches if dialect.padded else _batches
-    batches = read(path, encoding, dialect, layout, line_counts[layout.start])
+    batches = _batches(path, encoding, dialect, layout, line_counts[layout.start])
     yield from to_tables(
         _checking_quotes(batches, path, encoding, dialect), layout, str(path), options
     )
 
 
-def _find_dialect(lines: list[str]) -> _Dialect:
+def _find_dialect(lines: list[str], single_quotes: bool) -> _Dialect:
+    """csv.Sniffer is misled by a title, by lists in cells, and by one short row among few."""
     lines = [line for line in lines[:TOP_ROWS] if line.strip()]
+    if not lines:
+        return _Dialect(",")
+    text = "".join(lines)
+    # What a quoted cell holds says nothing about the file.
+    bare, quote = _QUOTED_CELL['"'].sub(r'\1""', text), '"'
+    if single_quotes and '""' not in bare:
+        emptied, count = _QUOTED_CELL["'"].subn(r'\1""', text)
+        if 2 * count >= len(lines) and not re.search(rf"(?m)(^|[{_SEPARATORS}]) ?'", emptied):
+            bare, quote = emptied, "'"
+    bare_lines = [line.rstrip(" ") for line in re.split(r"[\r\n]+", bare) if line.strip()]
 
     def evenness(separator: str, fewest: int = 2) -> float:
         """The share of rows that have the commonest number of cells."""
-        rows = _Dialect(separator, padded=True).reader(line.rstrip(" \r\n") for line in lines)
-        try:
-            widths = Counter(map(len, rows))
-        except csv.Error:
-            return 0
+        widths = Counter(len(row) for row, _ in _Dialect(separator, padded=True).rows(bare_lines))
         return (
             max((n for width, n in widths.items() if width >= fewest), default=0) / widths.total()
         )
 
-    if not lines:
-        return _Dialect(",")
     scores = {separator: evenness(separator) for separator in _SEPARATORS}
     separator = max(scores, key=scores.__getitem__)
     if scores[separator] < 0.5 and evenness(" ", 3) > 0.9:
         return _Dialect(" ", padded=True)
-    dialect = _Dialect(separator)
+    dialect = _Dialect(separator, quote)
     if separator == "\t" and _quote_problem(lines, dialect):
         # Many programs write TSV without quoting, so that a quote is part of the text.
-        unquoted = replace(dialect, quoted=False)
-        if len({len(row) for row in unquoted.reader(lines)}) == 1:
+        unquoted = replace(dialect, quote=None)
+        if len({len(row) for row, _ in unquoted.rows(lines)}) == 1:
             return unquoted
     # Only before a quote does the space matter, but it slows the reading of numbers anywhere.
     spaced = [line.count(separator + " ") >= line.count(separator) - 1 > 0 for line in lines]
-    before_quote = any(separator + ' "' in line for line in lines)
+    before_quote = f"{separator} {quote}" in text
     return replace(dialect, padded=before_quote or 2 * sum(spaced) > len(lines))
 
 
 def _batches(
     path: Path, encoding: str, dialect: _Dialect, layout: Layout, skip: int
 ) -> Iterator[list[pa.Array]]:
-    uneven = []
+    """Arrow cannot skip the spaces before a quote, or read a row longer than its block.
 
+    Wherever it stops, Python's slower reader goes on, or names the cause.
+    """
+    done = 0
+    if not dialect.padded:
+        with suppress(pa.ArrowInvalid):
+            for batch in _arrow_batches(path, encoding, dialect, layout, skip):
+                done += len(batch[0])
+                yield batch
+            return
+    with _open(path, encoding) as file:
+        remaining = islice(_even_rows(islice(file, skip, None), path, dialect, layout), done, None)
+        while rows := list(islice(remaining, max(200_000 // layout.width, 100))):
+            columns = zip(*rows, strict=False)
+            yield [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+
+
+def _even_rows(
+    lines: Iterable[str], path: Path, dialect: _Dialect, layout: Layout
+) -> Iterator[list[str]]:
+    for row, _ in dialect.rows(lines):
+        is_padding = dialect.padded and len(row) > layout.width and not filled(row[layout.width :])
+        if len(row) == layout.width or is_padding:
+            yield row
+        elif not _is_blank(text := dialect.separator.join(row), dialect):
+            raise CatfastError(
+                f"{path}: the row {listing([text])} has {len(row):,} cell{'s' * (len(row) != 1)} "
+                f"where the others have {layout.width:,}. Complete or remove it, and check its "
+                "quotes."
+            )
+
+
+def _is_blank(row: str, dialect: _Dialect) -> bool:
+    return not row.replace(dialect.separator, "").strip(" \t\x1a")
+
+
+def _arrow_batches(
+    path: Path, encoding: str, dialect: _Dialect, layout: Layout, skip: int
+) -> Iterator[list[pa.Array]]:
     def on_uneven_row(row: Any) -> str:
-        if not row.text.replace(dialect.separator, "").strip(" \t\x1a"):
-            return "skip"
-        uneven.append(_uneven_error(path, row.text, row.actual_columns, layout))
-        return "error"
+        return "skip" if _is_blank(row.text, dialect) else "error"
 
     names = [str(column) for column in range(layout.width)]
     block_size = min(max(4096 * layout.width, 1 << 20), 16 << 20)
-    try:
-        with pa.OSFile(bytes(path)) as file:
-            for batch in pyarrow.csv.open_csv(
-                file,
-                pyarrow.csv.ReadOptions(
-                    skip_rows=skip, column_names=names, encoding=encoding, block_size=block_size
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=dialect.separator,
-                    quote_char='"' if dialect.quoted else False,
-                    newlines_in_values=True,
-                    invalid_row_handler=on_uneven_row,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            ):
-                yield batch.columns
-    except pa.ArrowInvalid:
-        if uneven:
-            raise uneven[0] from None
-        raise
-
-
-def _padded_batches(
-    path: Path, encoding: str, dialect: _Dialect, layout: Layout, skip: int
-) -> Iterator[list[pa.Array]]:
-    with path.open(encoding=encoding, newline="") as file:
-        lines = (line.removeprefix("\ufeff") for line in islice(file, skip, None))
-        reader = filter(filled, dialect.reader(lines))
-        while rows := list(islice(reader, max(200_000 // layout.width, 100))):
-            for row in rows:
-                if len(row) < layout.width or filled(row[layout.width :]):
-                    raise _uneven_error(path, dialect.separator.join(row), len(row), layout)
-            columns = zip(*rows, strict=False)
-            yield [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+    with _open_bytes(path) as file:
+        for batch in pyarrow.csv.open_csv(
+            file,
+            pyarrow.csv.ReadOptions(
+                skip_rows=skip, column_names=names, encoding=encoding, block_size=block_size
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.quote or False,
+                newlines_in_values=True,
+                invalid_row_handler=on_uneven_row,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        ):
+            yield batch.columns
 
 
 def _checking_quotes(
@@ -167,9 +244,9 @@ def _checking_quotes(
     """An unclosed quote swallows the rows after it, and shows as a cell of many lines."""
     checked = False
     for batch in batches:
-        if not checked and any(map(_has_line_break, batch)):
+        if not checked and any(may_hold(column, b"\r\n") for column in batch):
             checked = True
-            with path.open(encoding=encoding, newline="") as file:
+            with _open(path, encoding) as file:
                 if line := _quote_problem(file, dialect):
                     raise CatfastError(
                         f"{path}: a quote in the row at line {line:,} is not closed where its cell "
@@ -178,28 +255,15 @@ def _checking_quotes(
         yield batch
 
 
-def _has_line_break(column: pa.Array) -> bool:
-    characters = np.frombuffer(column.buffers()[2] or b"", np.uint8)
-    return characters.min(initial=255) <= 13 and bool(np.isin(characters, (10, 13)).any())
-
-
-def _quote_problem(lines: Any, dialect: _Dialect) -> int | None:
+def _quote_problem(lines: Iterable[str], dialect: _Dialect) -> int | None:
     """The line at which the first badly quoted row starts."""
-    reader = dialect.reader(lines, strict=True)
     line = 0
     try:
-        for _ in reader:
-            line = reader.line_num
+        for _, count in dialect.rows(lines, strict=True):
+            line = count
     except csv.Error:
         return line + 1
     return None
-
-
-def _uneven_error(path: Path, text: str, count: int, layout: Layout) -> CatfastError:
-    return CatfastError(
-        f"{path}: the row {listing([text])} has {count:,} cell{'s' * (count != 1)} where the "
-        f"others have {layout.width:,}. Complete or remove it, and check its quotes."
-    )
 
 
 def _encoding_error(path: Path, encoding: str) -> CatfastError:

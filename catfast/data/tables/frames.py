@@ -1,6 +1,6 @@
 """Tables whose columns have types already: Parquet files, DataFrames and arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from catfast.data.options import ReadOptions
-from catfast.data.tables.table import Table, column_names
-from catfast.errors import CatfastError, warn
+from catfast.data.tables.table import Table, column_names, is_readable
+from catfast.errors import CatfastError, OnNotice, notice_as_warning
 
 _CELLS_PER_BATCH = 1 << 20
 
@@ -21,12 +21,19 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
         with path.open("rb") as stream:
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
             stored = [name for name in file.schema_arrow.names if "__index_level_" not in name]
-            names = column_names(stored, str(path), options.notify)
+            names = column_names(stored, str(path), options.notice)
+            # Parquet itself keeps only categories of text.
+            described = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+            declared = {c["name"] for c in described if c["pandas_type"] == "categorical"}
             count = 0
             for batch in file.iter_batches(
                 max(_CELLS_PER_BATCH // len(names), 256), columns=stored
             ):
-                yield _table(str(path), names, batch.columns, count, options.decimal)
+                columns = [
+                    column.dictionary_encode() if name in declared else column
+                    for name, column in zip(stored, batch.columns, strict=True)
+                ]
+                yield _table(str(path), names, columns, count, options.decimal)
                 count += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise CatfastError(
@@ -40,24 +47,29 @@ def is_frame(data: object) -> bool:
 
 
 def from_frame(
-    data: Any, source: str, decimal: str | None = None, notify: Callable[[str], None] = warn
+    data: Any, source: str, decimal: str | None = None, notice: OnNotice = notice_as_warning
 ) -> Table:
-    """From pandas, from anything that speaks Arrow, such as Polars, or from a 2-D array."""
-    if hasattr(data, "iloc"):
-        numbered = list(data.columns) == list(range(data.shape[1]))
-        header = ["" if numbered else str(name) for name in data.columns]
+    """From pandas, anything that speaks Arrow, such as Polars, a dict of columns, or rows."""
+    if hasattr(data, "iloc") or isinstance(data, Mapping):
+        keys = list(data.keys())
+        header = ["" if keys == list(range(len(keys))) else str(key) for key in keys]
         columns = [_from_python(column) for _, column in data.items()]
     elif is_frame(data):
         table = pa.table(data)
         header, columns = table.column_names, table.columns
     else:
-        array = np.asarray(data)
+        array = np.asarray(data, object if isinstance(data, list | tuple) else None)
         if array.ndim != 2:
             raise CatfastError(f"{source} has shape {array.shape}. Use (rows, columns).")
         header, columns = [""] * array.shape[1], [_from_python(column) for column in array.T]
     if not columns:
         raise CatfastError(f"{source} has no columns. Check how it was read.")
-    names = column_names(header, source, notify)
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise CatfastError(
+            f"{source} has columns of {min(lengths):,} and of {max(lengths):,} values. Give each "
+            "column one value for every row."
+        )
+    names = column_names(header, source, notice)
     return _table(source, names, columns, 0, decimal, has_header=any(header))
 
 
@@ -78,19 +90,25 @@ def _table(
 ) -> Table:
     plain = {name: _plain(column) for name, column in zip(names, columns, strict=True)}
     rows = np.arange(len(columns[0])) + rows_before + 1
-    return Table(source, plain, rows, has_header, decimal)
+    return Table(source, plain, rows, has_header, decimal, is_typed=True)
 
 
 def _plain(column: Any) -> pa.Array:
-    """As numbers or as text, so that a typed column means what it would in a CSV file."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    """As text, unless its type says more than its text would: numbers, flags, categories."""
+    if isinstance(column, pa.ChunkedArray):
+        chunks = [_plain(chunk) for chunk in column.chunks] or [pa.nulls(0, pa.large_string())]
+        if len({chunk.type for chunk in chunks}) == 1:
+            return pa.concat_arrays(chunks) if len(chunks) > 1 else chunks[0]
+        return column.combine_chunks()
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        values = _plain(column.dictionary).take(column.indices)
+        return values.dictionary_encode() if is_readable(values) else values
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        column = column.cast(kind).cast(pa.float64())
-    elif pa.types.is_integer(kind):
-        column = column.cast(kind)
-    else:
-        try:
-            column = column.cast(pa.large_string())
-        except pa.ArrowException:  # Lists, structures and bytes are no features.
-            return pa.nulls(len(column), pa.large_string())
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        return column.cast(pa.float64())
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_duration(kind):
+        return column
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException:  # Lists, structures and bytes.
+        return column

@@ -1,6 +1,5 @@
 """Finding the header and the first data row among the top rows of a CSV file or a sheet."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import TABLE
 from catfast.data.tables import cells
+from catfast.data.tables.decimals import DecimalMark
 from catfast.data.tables.table import (
     Table,
-    ambiguity_error,
     column_names,
     is_text,
     require_width,
 )
+from catfast.data.tables.totals import ends_with_totals
 from catfast.data.text import name_key, value_key
 from catfast.errors import CatfastError, listing
 
@@ -28,8 +29,6 @@ TOP_ROWS = 200
 """How many rows are looked at."""
 _MOST_ROWS_ABOVE = 40
 _SAMPLE_COLUMNS = 40
-_HUNDREDS = re.compile(r"\s*-?[1-9]\d\d\s*")
-_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale?|totaal|average|mean")
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,8 @@ class Layout:
     header: Row | None
     used: tuple[int, ...]
     """The positions of the columns, without the empty margins."""
+    separator: str
+    """Empty for a sheet."""
     decimal: str | None
     passed_over: tuple[str, ...]
     """The text of the rows above the data that are not the header."""
@@ -66,12 +67,14 @@ def find_layout(top: Sequence[Row], source: str, options: ReadOptions, separator
     else:
         header = _fit_header(rows[header_at], width, width - 1 in empty, source)
         margins = {column for column in empty if not header[column].strip()}
+    numbers = {row[column] for row in data for column in profile.numeric}
     return Layout(
         width,
         indices[start],
         header,
         tuple(column for column in range(width) if column not in margins),
-        options.decimal or _decimal_mark(data, profile, source, separator),
+        separator,
+        options.decimal or cells.decimal_mark(map(cells.readings, numbers)),
         tuple(" ".join(filled(rows[index])) for index in range(start) if index != header_at),
     )
 
@@ -82,7 +85,7 @@ def filled(row: Row) -> list[str]:
 
 def known_names(options: ReadOptions) -> set[str]:
     """What the header is expected to hold. A number among them may be a position."""
-    expected = options.fitted.source_columns if options.fitted else ()
+    expected = fitted.source_columns if (fitted := options.fitted_to(TABLE)) else ()
     names = map(name_key, (*expected, str(options.label or "")))
     return {name for name in names if name and not cells.readings(name)}
 
@@ -200,30 +203,17 @@ def _fit_header(header: Row, width: int, last_is_empty: bool, source: str) -> Ro
     return header[:width]
 
 
-def _decimal_mark(
-    data: Sequence[Row], profile: _Profile, source: str, separator: str
-) -> str | None:
-    numbers = {text: cells.readings(text) for text in {r[i] for r in data for i in profile.numeric}}
-    if separator != "," and not any(len(found) == 1 for found in numbers.values()):
-        for column in profile.numeric:
-            texts = [row[column] for row in data]
-            doubtful = [text for text in texts if cells.is_ambiguous(numbers[text])]
-            # Semicolons, or 987 in the same column, suggest that 1.234 is a whole number.
-            if doubtful and (separator == ";" or any(map(_HUNDREDS.fullmatch, texts))):
-                raise ambiguity_error(source, doubtful[0])
-    return cells.decimal_mark(numbers.values())
-
-
 def to_tables(
     batches: Iterable[Sequence[pa.Array]], layout: Layout, source: str, options: ReadOptions
 ) -> Iterator[Table]:
     """Name the columns and number the rows, without blank rows or a final row of totals."""
     if layout.passed_over:
-        options.notify(f"{source}: passed over rows above the data: {listing(layout.passed_over)}.")
+        options.notice(f"{source}: passed over rows above the data: {listing(layout.passed_over)}.")
     header = [layout.header[column] if layout.header else "" for column in layout.used]
-    names = column_names(header, source, options.notify)
+    names = column_names(header, source, options.notice)
     count = 0
     waiting = None
+    decimal = DecimalMark(layout.decimal, layout.separator, source, options)
     for batch in batches:
         columns = _without_blank_rows([batch[column] for column in layout.used])
         if not (length := len(columns[0])):
@@ -233,9 +223,9 @@ def to_tables(
         rows = np.arange(count + 1, count + length + 1)
         count += length
         named = dict(zip(names, columns, strict=True))
-        waiting = Table(source, named, rows, layout.header is not None, layout.decimal)
-    if waiting is not None and _ends_with_totals(waiting):
-        options.notify(f"{source}: left out the last row, which holds totals.")
+        waiting = Table(source, named, rows, layout.header is not None, decimal.after(named))
+    if waiting is not None and ends_with_totals(waiting, options):
+        options.notice(f"{source}: left out the last row, which holds totals.")
         waiting = waiting.take(np.arange(len(waiting) - 1))
     if waiting is not None:
         yield waiting
@@ -251,15 +241,3 @@ def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:
         if not blank.true_count:
             return columns
     return [column.filter(pc.invert(blank)) for column in columns]
-
-
-def _ends_with_totals(table: Table) -> bool:
-    """Whether the last row is numbers after a word such as Total, which no other row has."""
-    last = [(column, column[-1].as_py()) for column in table.columns.values()]
-    texts = [(c, text) for c, text in last if isinstance(text, str) and not cells.is_blank(text)]
-    worded = [(column, text) for column, text in texts if not cells.readings(text)]
-    if len(table) < 3 or len(worded) != 1:
-        return False
-    column, text = worded[0]
-    is_total = _TOTAL.fullmatch(value_key(text).removesuffix(":"))
-    return bool(is_total) and pc.equal(column, text).true_count == 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from catfast.data.options import ReadOptions
 from catfast.data.tables.layout import TOP_ROWS, find_layout, known_names, to_tables
@@ -21,7 +21,7 @@ _DOMINANT = 5
 def read_spreadsheet(path: Path, options: ReadOptions) -> Iterator[Table]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            names = _candidates(workbook.sheet_names, path, options)
+            names = _candidates(workbook, path, options)
             sheets = {name: workbook.get_sheet_by_name(name).to_python() for name in names}
             several = len(workbook.sheet_names) > 1
     except CalamineError as error:
@@ -37,9 +37,10 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Iterator[Table]:
     yield from to_tables([columns], layout, source, options)
 
 
-def _candidates(names: list[str], path: Path, options: ReadOptions) -> list[str]:
+def _candidates(workbook: CalamineWorkbook, path: Path, options: ReadOptions) -> list[str]:
+    names = workbook.sheet_names
     if options.sheet is None:
-        return names
+        return [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     if matches := [name for name in names if name_key(name) == name_key(str(options.sheet))]:
         return [str(options.sheet)] if options.sheet in matches else matches
     with suppress(ValueError, IndexError):
@@ -67,7 +68,7 @@ def _choose(sheets: dict[str, list[list[Any]]], path: Path, options: ReadOptions
             "Choose one with --sheet."
         )
     if others:
-        options.notify(f"{path}: read the sheet {largest!r}, not {listing(others)}; see --sheet.")
+        options.notice(f"{path}: read the sheet {largest!r}, not {listing(others)}; see --sheet.")
     return largest
 
 

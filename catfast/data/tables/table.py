@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from catfast.data.limits import MAX_COLUMNS
+from catfast.data.protocol import TABLE
 from catfast.data.tables import cells
-from catfast.data.text import Coded, clean, name_key, value_key
-from catfast.errors import CatfastError, listing
+from catfast.data.text import Coded, clean, name_key, tidy, value_key
+from catfast.errors import CatfastError, OnNotice, listing
 
 Column: TypeAlias = "pa.Array | pa.ChunkedArray"
 Result = TypeVar("Result")
+AnyTable = TypeVar("AnyTable", bound="Table")
 
 _LONG = 100_000
 _LARGEST = 1e100  # Squares of these can still be summed.
@@ -30,12 +32,18 @@ class Table:
     """The number of each row among the file's data rows, counting from 1."""
     has_header: bool = True
     decimal: str | None = None
-    """The decimal mark of the file, where its first rows or the user settle it."""
+    """The decimal mark of the file, where its numbers or the user settle it."""
+    is_typed: bool = False
+    """Whether the source gave each column a type, so that its text is meant as text."""
+
+    input_kind: ClassVar[str] = TABLE
+    is_new: ClassVar[bool] = True
+    """Whether it is other data than the table that the training rows were drawn from."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self: AnyTable, rows: np.ndarray) -> AnyTable:
         indices = pa.array(rows)
         columns = self.each_column(lambda name: self.columns[name].take(indices))
         return replace(self, columns=columns, rows=self.rows[rows])
@@ -46,6 +54,10 @@ class Table:
             return {name: function(name) for name in self.columns}
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
             return dict(zip(self.columns, pool.map(function, self.columns), strict=True))
+
+    def only(self, name: str, column: Column) -> "Table":
+        """The same rows, with just this column."""
+        return Table(self.source, {name: column}, self.rows, self.has_header, self.decimal)
 
     def slices(self, length: int) -> Iterator["Table"]:
         for start in range(0, len(self), length):
@@ -77,11 +89,18 @@ class Table:
     def spellings(self, name: str) -> tuple[list[str], np.ndarray]:
         """The column's different texts, the last one empty, and each row's index into them."""
         column = self.columns[name]
+        if not is_readable(column):
+            raise CatfastError(
+                f"{self.source}: column {name!r} holds values of type {column.type}. Convert them "
+                "to numbers or text."
+            )
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
         texts = column.dictionary.cast(pa.large_string()).to_pylist()
+        if pa.types.is_floating(column.dictionary.type):  # Arrow gives a long id an exponent.
+            texts = [tidy(text) if text and "e+" in text else text for text in texts]
         codes = column.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
         return [*(text or "" for text in texts), ""], codes
 
@@ -118,6 +137,8 @@ class Table:
 
     def _plain_numbers(self, column: Column) -> np.ndarray | None:
         """The quick way, for a column that Arrow can convert as a whole."""
+        if pa.types.is_duration(column.type):
+            column = column.cast(pa.int64())
         if self.decimal == "," and is_text(column):
             if pc.any(pc.match_substring(column, ".")).as_py():
                 return None
@@ -157,6 +178,18 @@ def is_text(column: Column) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
+def may_hold(column: pa.Array, characters: bytes) -> bool:
+    """A quick look at the bytes of a column of text."""
+    held = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    return any(character in held for character in characters)
+
+
+def is_readable(column: Column) -> bool:
+    """Readers leave a column that is neither numbers nor text, such as one of lists, as it is."""
+    kinds = (pa.types.is_primitive, pa.types.is_dictionary)
+    return is_text(column) or any(is_kind(column.type) for is_kind in kinds)
+
+
 def ambiguity_error(source: str, cell: str) -> CatfastError:
     return CatfastError(
         f"{source}: in {cell!r} the mark could be a decimal mark or a thousands separator. Say "
@@ -164,7 +197,7 @@ def ambiguity_error(source: str, cell: str) -> CatfastError:
     )
 
 
-def column_names(header: Sequence[str], source: str, notify: Callable[[str], None]) -> list[str]:
+def column_names(header: Sequence[str], source: str, notice: OnNotice) -> list[str]:
     """A different name for each column. Those without one are named by their position."""
     require_width(len(header), source)
     names: dict[str, None] = {}
@@ -176,7 +209,7 @@ def column_names(header: Sequence[str], source: str, notify: Callable[[str], Non
             repeated.append(name)
         names[name] = None
     if repeated:
-        notify(f"{source} repeats column names, so these were renamed: {listing(repeated)}.")
+        notice(f"{source} repeats column names, so these were renamed: {listing(repeated)}.")
     return list(names)
 
 
@@ -193,4 +226,4 @@ def concatenate(batches: Sequence[Table]) -> Table:
         for name in batches[0].columns
     }
     rows = np.concatenate([batch.rows for batch in batches])
-    return replace(batches[0], columns=columns, rows=rows)
+    return replace(batches[-1], columns=columns, rows=rows)

@@ -1,0 +1,151 @@
+"""What pictures and tables have in common: all that the code above `data/` knows of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from catfast.data.disk import Pixels
+from catfast.data.examples import Examples, Inputs, Skipped
+from catfast.data.options import ReadOptions
+from catfast.errors import CatfastError
+from catfast.schema import Stored
+
+IMAGE, TABLE = "image", "table"
+"""The kinds of input, as the model file names them."""
+
+_CLASSES = {
+    IMAGE: "catfast.data.pictures.preprocessing:ImagePreprocessing",
+    TABLE: "catfast.data.tables.preprocessing:TablePreprocessing",
+}
+
+
+class Shown(NamedTuple):
+    """One example as a report shows it."""
+
+    name: str
+    short_name: str
+    picture: np.ndarray | None = None
+
+
+class Preprocessing(Stored, ABC):
+    """From one kind of `Inputs` to a model's features. It is fitted on the training part."""
+
+    input_kind: ClassVar[str]
+    noun: ClassVar[str]
+    example_noun: ClassVar[str] = "picture"
+    can_explain: ClassVar[bool] = False
+
+    @classmethod
+    def screen(
+        cls, whole: Examples, targets: np.ndarray, options: ReadOptions
+    ) -> tuple[Examples, dict[str, str]]:
+        """Before the split: the usable part of the data, and why each other column is left out."""
+        if options.group is not None or options.time is not None:
+            raise CatfastError(
+                f"--group and --time name columns of a table, but {whole.source} holds {cls.noun}. "
+                "Make the split yourself, with --test-data."
+            )
+        return whole, {}
+
+    @classmethod
+    def find_groups(cls, sets: Sequence[Any], options: ReadOptions) -> np.ndarray | None:
+        """As `find_copies`, for the examples of one patient or customer."""
+        return None
+
+    @classmethod
+    def find_times(cls, inputs: Any) -> np.ndarray | None:
+        """For inputs that `screen` returned: a number for each example, which rises with time."""
+        return None
+
+    @classmethod
+    def find_copies(cls, sets: Sequence[Any]) -> np.ndarray | None:
+        """A number for each example of each set in turn. A split keeps equal numbers together."""
+        return None
+
+    @classmethod
+    def find_giveaways(cls, inputs: Any) -> dict[str, str]:
+        """For each column that alone all but decides the label, a sentence that says so."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, train: Examples, options: ReadOptions) -> "Preprocessing": ...
+
+    def enlarged(self, side: int, train: Examples, options: ReadOptions) -> "Preprocessing":
+        """For a model that gains from photos of this size; itself if there is nothing to gain."""
+        return self
+
+    @abstractmethod
+    def stream(self, source: Any, options: ReadOptions) -> Iterator[Inputs | Skipped]:
+        """Read unlabelled inputs a batch at a time, in constant memory, ready for `transform`."""
+
+    def match(self, inputs: Any, source: object) -> Any:
+        """Make inputs from a reader ready for `transform`."""
+        if inputs.input_kind != self.input_kind:
+            raise self.refusal(source)
+        return inputs
+
+    def inspect(self, inputs: Any, options: ReadOptions) -> None:
+        """Give notice of matched inputs that are far from the training data."""
+
+    def refusal(self, source: object) -> CatfastError:
+        return CatfastError(
+            f"The model takes {self.noun}, which {source} does not hold. Give it {self.noun}."
+        )
+
+    @abstractmethod
+    def transform(self, inputs: Any, options: ReadOptions) -> Pixels: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of one example's features."""
+
+    @staticmethod
+    @abstractmethod
+    def describe_shape(shape: Sequence[int]) -> str: ...
+
+    @staticmethod
+    def may_be_photos(shape: Sequence[int]) -> bool:
+        """Whether a network that learnt on photos is likely to know such examples."""
+        return False
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Labelled lines for `catfast info`."""
+
+    @abstractmethod
+    def names(self, inputs: Any, id_column: str | None, quote: Callable[[str], str]) -> list[str]:
+        """The name of each example, as `quote` writes it."""
+
+    @abstractmethod
+    def show(self, inputs: Any, row: int) -> Shown: ...
+
+    def explain(self, inputs: Any, row: int, evidence: np.ndarray, large: bool) -> Shown:
+        """As `show`, with a model's evidence for its answer. `large` is for its own file."""
+        raise self.explanation_refusal()
+
+    def explanation_refusal(self) -> CatfastError:
+        return CatfastError(
+            f"--explain shows where in a picture a model looked, but this one takes {self.noun}. "
+            "Leave it out; the run's report.html ranks the features."
+        )
+
+    @abstractmethod
+    def show_weights(self, weights: np.ndarray) -> dict[str, Any]:
+        """A weight for each feature, as a `picture` or as the top `features`."""
+
+
+def preprocessing_class(kind: str) -> type[Preprocessing]:
+    """Imported on demand, so that pictures do not wait for Arrow."""
+    return resolve_name(_CLASSES[kind])
+
+
+def input_kind(shape: Sequence[int]) -> str:
+    """The kind of input whose features have this shape."""
+    if len(shape) != 1 and tuple(shape[2:]) not in ((1,), (3,)):
+        raise ValueError(f"no example has the shape {shape}")
+    return TABLE if len(shape) == 1 else IMAGE

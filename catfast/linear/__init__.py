@@ -1,0 +1,1 @@
+"""The logistic solver behind `catfast.estimators`."""

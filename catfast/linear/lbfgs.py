@@ -1,0 +1,186 @@
+"""Logistic regression fitted to convergence: L-BFGS driving the fused kernel."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import chain
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+from catfast.linear.descent import Visit, iterate
+from catfast.linear.problem import Problem
+from catfast.linear.units import Units
+from catfast.linear.whitening import Whitening
+
+_SMALL = 2**19  # elements
+_FIRST_ROUND = 20  # iterations before the curvature is sketched again; each round doubles it
+_MOST_CORRELATED_COLUMNS = 4096  # their matrix takes 128 MB
+_FLOPS_PER_READ = 60  # arithmetic that a matrix product does while a pass reads one element
+_EXACT_ROUND = 4
+_UNITS_LEEWAY = 10  # the check in the columns' units is to catch a sketch that is far off
+_PATIENCE = 8  # iterations for which only that check may fail
+
+
+@dataclass(frozen=True)
+class LogisticFit:
+    weight: Tensor  # (D,), float64, on the CPU
+    bias: float
+    objective: float  # the mean loss and the penalty
+    iterations: int
+    converged: bool
+    needs_float64: bool = False  # the columns' offsets or wild cells are too much for float32
+
+
+@torch.no_grad()
+def fit_logistic(
+    inputs: Tensor,
+    target: Tensor,
+    *,
+    l2: float = 1.0,
+    sample_weight: Tensor | None = None,
+    input_scale: float = 1.0,
+    fit_bias: bool = True,
+    tolerance: float = 1e-4,
+    max_iterations: int = 500,
+    on_iteration: Callable[[LogisticFit], None] | None = None,
+) -> LogisticFit:
+    """Minimises the sum of the losses plus `l2` / 2 times the squared weights.
+
+    The arguments are `linear_bce`'s, and `l2` is scikit-learn's 1 / C. The fit has converged when
+    no component of the mean objective's gradient exceeds `tolerance`, in coordinates that undo
+    the columns' scales and correlations, and the gradient is also small by each column's own
+    spread. Raises FloatingPointError if the inputs are not all finite.
+    """
+    total = len(inputs) if sample_weight is None else sample_weight.sum(dtype=torch.float64).item()
+    if not total > 0:
+        raise ValueError("there must be at least one row with a sample weight above zero")
+    problem = Problem(inputs, target, sample_weight, total, input_scale, l2 / total, fit_bias)
+    # NumPy's threads gain nothing here, and spin on the cores that the kernel needs. A small
+    # problem loses more by waiting for a busy core than it gains from a second one.
+    kinds = ["openblas", "openmp"] if inputs.numel() < _SMALL else ["openblas"]
+    pools = _thread_pools().select(internal_api=kinds)
+    with (
+        pools.limit(limits=1),
+        torch.autocast(inputs.device.type, enabled=False),
+        np.errstate(all="ignore"),  # a trial step may overflow
+    ):
+        return _Solver(problem, tolerance, on_iteration).run(max_iterations)
+
+
+_thread_pools = functools.cache(ThreadpoolController)  # finding them takes milliseconds
+
+
+class _Ending(Enum):
+    CONVERGED = auto()
+    UNFINISHED = auto()
+    MISLED = auto()  # the coordinates, or the precision, keep the round from the optimum
+    AT_REST = auto()  # no step at all was better
+
+
+class _Solver:
+    """Rounds of L-BFGS, each in coordinates from a new sketch of the curvature.
+
+    Where a sketch misleads, the fit goes on with all the rows, centred and in float64.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        tolerance: float,
+        on_iteration: Callable[[LogisticFit], None] | None = None,
+    ) -> None:
+        self._problem, self._tolerance, self._on_iteration = problem, tolerance, on_iteration
+        self._iterations, self._is_exact = 0, False
+        self._offsets = np.zeros(problem.inputs.shape[1])  # taken from the inputs by centring
+        self._start()
+        self._units = Units(problem)
+
+    def run(self, max_iterations: int) -> LogisticFit:
+        length = _FIRST_ROUND
+        while self._iterations < max_iterations:
+            stop = self._iterations + (_EXACT_ROUND if self._is_exact else length)
+            ending = self._round(self._whitening(), min(stop, max_iterations))
+            # At rest on exact curvature, rounding hides whatever is left to gain.
+            if ending is _Ending.CONVERGED or (ending is _Ending.AT_REST and self._is_exact):
+                return self._result(converged=True)
+            if ending is not _Ending.UNFINISHED and not self._is_exact:
+                self._become_exact()
+            length *= 2
+        return self._result(converged=False)
+
+    def _result(self, converged: bool) -> LogisticFit:
+        weight = self._point[:-1]
+        bias = float(self._point[-1] - self._offsets @ weight)
+        return LogisticFit(
+            torch.from_numpy(weight), bias, self._value, self._iterations, converged, self._is_exact
+        )
+
+    def _move_to(self, point: np.ndarray) -> None:
+        self._point = point
+        self._value, self._grad = self._problem.evaluate(point)
+
+    def _start(self) -> None:
+        """At the fit of a sample, where there are many rows."""
+        rows, columns = self._problem.inputs.shape
+        point, enough = np.zeros(columns + 1), max(8192, 64 * columns)
+        if rows >= 8 * enough:
+            rough = _Solver(self._problem.sample(enough), tolerance=3e-3).run(_FIRST_ROUND)
+            point[:-1], point[-1] = rough.weight.numpy(), rough.bias
+        self._move_to(point)
+        if point.any() and not self._value <= math.log(2):  # zero weights do better
+            self._move_to(np.zeros_like(point))
+        if not np.isfinite(self._grad).all():
+            raise FloatingPointError("the inputs hold NaN, infinity or values too large to add up")
+
+    def _become_exact(self) -> None:
+        self._is_exact = True
+        self._offsets = self._units.centres * self._problem.input_scale
+        self._problem = self._problem.centred(self._units.centres)
+        self._units = Units(self._problem)
+        weights, bias = self._point[:-1], self._point[-1]
+        self._move_to(np.append(weights, bias + self._offsets @ weights))
+
+    def _whitening(self) -> Whitening:
+        problem = self._problem
+        rows, columns = problem.inputs.shape
+        sketched = rows if self._is_exact else min(rows, max(1024, 6 * columns, rows // 64))
+        # All the correlations are worth their cost once the passes so far have cost as much.
+        flops = 2 * columns**2 * (sketched + columns / 3)
+        full = flops <= max(_FLOPS_PER_READ * rows * columns * (self._iterations + 4), 1e8)
+        full = full and columns <= _MOST_CORRELATED_COLUMNS
+        sample = problem.sample(sketched if full or self._is_exact else max(512, rows // 64))
+        return Whitening(sample, self._units, self._point, full, self._is_exact)
+
+    def _round(self, whitening: Whitening, stop: int) -> _Ending:
+        origin, began, doubts = self._point, self._iterations, 0
+
+        def visit(step: np.ndarray) -> Visit:
+            point = origin + whitening.move(step)
+            value, grad = self._problem.evaluate(point)
+            return Visit(step, value, whitening.gradient(grad), (point, grad))
+
+        start = Visit(np.zeros_like(origin), self._value, whitening.gradient(self._grad), None)
+        noise = 4 * torch.finfo(self._problem.dtype).eps
+        # Gradients are no more precise than this, so a smaller tolerance could not be met.
+        tolerance = max(self._tolerance, noise)
+        for here in chain([start], iterate(visit, start, noise)):
+            if here is not start:
+                self._value, (self._point, self._grad) = here.value, here.extra
+                self._iterations += 1
+                if self._on_iteration:
+                    self._on_iteration(self._result(converged=False))
+            if abs(here.gradient).max() <= tolerance:
+                if self._units.is_flat(self._grad, _UNITS_LEEWAY * tolerance):
+                    return _Ending.CONVERGED
+                doubts += 1
+            if doubts > _PATIENCE:
+                return _Ending.MISLED
+            if self._iterations >= stop:
+                is_stuck = start.value - here.value <= 10 * noise * here.value
+                return _Ending.MISLED if is_stuck else _Ending.UNFINISHED
+        return _Ending.MISLED if self._iterations > began else _Ending.AT_REST

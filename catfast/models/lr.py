@@ -1,0 +1,110 @@
+"""Logistic regression on pixels or on a table's features."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from catfast.data.protocol import IMAGE, TABLE, input_kind
+from catfast.models.architecture import Architecture
+from catfast.models.base import Model, TensorData
+from catfast.models.kinds import ModelKind
+from catfast.models.recipe import Recipe, peak_lr
+from catfast.models.sampling import start_on_pictures
+from catfast.models.settings import Settings
+from catfast.nn.functional import linear_bce
+
+_LBFGS_ITERATIONS = 1000
+_SCALES = {IMAGE: 1 / 255, TABLE: 1.0}
+
+
+class Logistic(Model):
+    """One linear layer, from zero weights, on `(inputs - centre) * scale`."""
+
+    centre: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.scale = _SCALES[input_kind(self.input_shape)]
+        self.linear = nn.Linear(math.prod(self.input_shape), 1)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+        self.register_buffer("centre", torch.zeros(self.linear.in_features))
+
+    def adapt(self, inputs: Tensor) -> None:
+        # Raw pixels are all positive, which makes every weight overshoot in the same direction.
+        self.centre.copy_(inputs.flatten(1).mean(0, dtype=torch.float32))
+
+    @torch.no_grad()
+    def absorb_scaling(self, centre: Tensor, spread: float) -> None:
+        """Having been fitted on `(features - centre) / spread`, take raw features from now on."""
+        self.centre.copy_(centre)
+        self.linear.weight.div_(spread)
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return self.linear((inputs.flatten(1) - self.centre).mul_(self.scale)).squeeze(1)
+
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        weight = self.linear.weight
+        if self.architecture.mirror:
+            # Mirrored pixels get equal gradients and so stay equal, as if trained on both ways.
+            weight = weight.lerp(weight.view(self.input_shape).flip(1).view_as(weight), 0.5)
+        # Centring through the bias leaves the inputs as they are, so pixels stay uint8.
+        bias = torch.addmv(self.linear.bias, weight, self.centre, alpha=-self.scale)
+        return linear_bce(inputs.flatten(1), weight, bias, labels, input_scale=self.scale)
+
+    def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
+        terms = (inputs.flatten(1) - self.centre) * self.linear.weight * self.scale
+        return (terms * signs[:, None]).view(inputs.shape)
+
+    def input_weights(self) -> Tensor:
+        return self.linear.weight.detach().reshape(self.input_shape)
+
+
+def pixel_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
+    """Logistic regression on pictures. With Adam, the short run is what regularises."""
+    pixels = math.prod(shape)
+    optimizer = settings.optimizer or "adam"
+    architecture = Architecture("lr", shape, mirror=mirror and optimizer != "lbfgs")
+    recipe = logistic_recipe(architecture, count, settings, optimizer, 3 / pixels)
+    return replace(recipe, balanced=True, annealed=True, l2=pixels / 30)
+
+
+def table_recipe(shape: tuple[int, ...], count: int, settings: Settings) -> Recipe:
+    """Classes keep their shares, so that the probabilities are those of the table's rows."""
+    optimizer = settings.optimizer or "lbfgs"
+    return logistic_recipe(Architecture("lr", shape), count, settings, optimizer, 0.03)
+
+
+def logistic_recipe(
+    architecture: Architecture, count: int, settings: Settings, optimizer: str, adam_lr: float
+) -> Recipe:
+    if optimizer == "lbfgs":
+        batch_size, epochs = count, _LBFGS_ITERATIONS
+    else:
+        batch_size = min(count, settings.batch_size or min(1024, max(64, count // 100)))
+        epochs = max(10, math.ceil(500 / math.ceil(count / batch_size)))
+    return Recipe(
+        architecture,
+        optimizer,
+        settings.epochs or epochs,
+        batch_size,
+        peak_lr(adam_lr, settings),
+        settings.seed,
+        balanced=False,
+        annealed=batch_size < count,
+    )
+
+
+def _start_on_table(train: TensorData, settings: Settings) -> tuple[Model, Recipe]:
+    recipe = table_recipe(train.input_shape, len(train.labels), settings)
+    return Logistic(recipe.architecture), recipe
+
+
+KIND = ModelKind(
+    Logistic,
+    {IMAGE: start_on_pictures(Logistic, pixel_recipe, is_linear=True), TABLE: _start_on_table},
+    is_default=True,
+    is_linear=True,
+)

@@ -1,0 +1,165 @@
+"""Photos whose labels are in their names or in a list."""
+
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import catfast
+from catfast.errors import CatfastError, CatfastWarning
+from tests.data.samples import customers, pictures, read, write_csv, write_folders
+
+CLASSES = ("dog", "cat")
+
+
+def write_flat(folder, pattern="{n:03}.png", count=24, seed=0):
+    """Odd numbers are cats."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for n, pixels in enumerate(pictures(count, seed=seed)[0]):
+        Image.fromarray(pixels).save(folder / pattern.format(n=n, c=CLASSES[n % 2]), "PNG")
+    return folder
+
+
+def listed(pattern="{n:03}.png", count=24):
+    return [["id", "animal"], *([pattern.format(n=n), CLASSES[n % 2]] for n in range(count))]
+
+
+def checked(dataset):
+    """The number of photos, each of which must have the label that its pixels show."""
+    assert dataset.classes.names == list(CLASSES)
+    for part, examples in dataset.parts.items():
+        is_cat = examples.inputs.pixels[:, :8].mean((1, 2, 3)) > 128
+        assert dataset.targets[part].tolist() == is_cat.tolist()
+    return sum(map(len, dataset.parts.values()))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{c}.{n}.jpg",
+        "{c}_{n}.png",
+        "{c}{n}.png",
+        "{c} ({n}).png",
+        "img_{n}_{c}.png",
+        "{c}-a{n}f.png",
+    ],
+)
+def test_names_carry_the_class(tmp_path, pattern):
+    write_flat(tmp_path, pattern)
+    Image.new("RGB", (9, 9)).save(tmp_path / "logo.png")
+    dataset, _ = read(tmp_path)
+    assert checked(dataset) == 24
+    assert [Path(item.name).name for item in dataset.skipped] == ["logo.png"]
+
+
+@pytest.mark.parametrize(("train", "test"), [("train", "test1"), ("train/train", "test/test")])
+def test_a_contest_with_named_photos_and_an_unlabelled_test_folder(tmp_path, train, test):
+    write_flat(tmp_path / train, "{c}.{n}.jpg")
+    write_flat(tmp_path / test, "{n}.jpg", seed=1)
+    write_csv(tmp_path / "sampleSubmission.csv", listed("{n}"))
+    dataset, notices = read(tmp_path)
+    assert checked(dataset) == 24
+    assert "Left out" in notices[0]
+
+
+def test_names_that_are_no_classes_or_ambiguous(tmp_path):
+    write_flat(write_flat(tmp_path / "a", "IMG_{n}.jpg"), "DSC{n}.jpg")
+    with pytest.raises(CatfastError, match="not in class folders"):
+        read(tmp_path / "a")
+    write_flat(write_flat(tmp_path / "b", "{c}_{n}_left.jpg"), "{c}_{n}_right.jpg")
+    with pytest.raises(CatfastError, match=r"'cat', 'dog'.*'left', 'right'"):
+        read(tmp_path / "b")
+
+
+@pytest.mark.parametrize("data", ["", "labels.csv"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["{n:03}.png", "{n}", "train/{n:03}", ".\\Train\\{n:03}.PNG", "/old/train/{n:03}.png"],
+)
+def test_a_list_beside_folders_that_repeat_names(tmp_path, pattern, data):
+    write_flat(tmp_path / "train")
+    write_flat(tmp_path / "test", seed=1)
+    write_csv(tmp_path / "labels.csv", listed(pattern))
+    dataset, _ = read(tmp_path / data)
+    assert checked(dataset) == 24
+    assert {Path(name).parent.name for name in dataset.parts["test"].inputs.names} == {"train"}
+
+
+def test_a_list_without_a_header_loses_no_photo(tmp_path):
+    write_flat(tmp_path)
+    assert checked(read(write_csv(tmp_path / "a.csv", listed()[1:]))[0]) == 24
+
+
+def test_rows_that_cannot_be_used_are_listed(tmp_path):
+    write_flat(tmp_path / "data/images")
+    outside = write_flat(tmp_path / "private", "p{n}.png", count=2)
+    rows = [["gone.png", "cat"], ["../private/p0.png", "dog"], [str(outside / "p1.png"), "cat"]]
+    rows += [["000.png", "cat"], ["001.png", "cat"], ["002.png", ""]]
+    dataset, _ = read(write_csv(tmp_path / "data/labels.csv", listed() + rows))
+    assert checked(dataset) == 23
+    reasons = [item.reason[:8] for item in dataset.skipped]
+    assert reasons == ["no label", "no photo", "no photo", "no photo", "listed w"]
+
+
+def test_lists_are_parts_and_a_test_list_may_lack_labels(tmp_path):
+    write_flat(tmp_path / "train")
+    write_flat(tmp_path / "test", count=10, seed=1)
+    write_csv(tmp_path / "train.csv", listed())
+    write_csv(tmp_path / "test.csv", listed(count=10))
+    assert checked(read(tmp_path)[0]) == 34
+    write_csv(tmp_path / "test.csv", [row[:1] for row in listed(count=10)])
+    dataset, notices = read(tmp_path)
+    assert checked(dataset) == 24
+    assert "catfast predict" in notices[-1]
+
+
+def test_ambiguous_or_absent_photos_stop_the_run(tmp_path):
+    path = write_csv(tmp_path / "labels.csv", listed())
+    with pytest.raises(CatfastError, match="most are not inside"):
+        read(path)
+    write_flat(tmp_path / "small")
+    write_flat(tmp_path / "large")
+    with pytest.raises(CatfastError, match=r"could be .*large.* or .*small"):
+        read(path)
+
+
+def test_a_table_with_features_stays_a_table(tmp_path):
+    header, *rows = customers(24)
+    write_flat(tmp_path / "portraits")
+    rows = [[*row, f"{n:03}.png"] for n, row in enumerate(rows)]
+    path = write_csv(tmp_path / "customers.csv", [[*header, "portrait"], *rows])
+    dataset, notices = read(path, label="bought")
+    assert dataset.preprocessing.input_kind == "table"
+    assert "give its folder as --data" in notices[0]
+    assert read(tmp_path, label="bought")[0].preprocessing.input_kind == "image"
+    path = write_csv(tmp_path / "hours.csv", [["hours", "animal"], *listed("{n}")[1:]])
+    assert read(path, label="animal")[0].preprocessing.input_kind == "table"
+
+
+def test_class_folders_outrank_a_list_that_repeats_them(tmp_path):
+    write_folders(tmp_path, CLASSES)
+    write_csv(tmp_path / "index.csv", [["file", "y"], *([f"{n}.png", n % 2] for n in range(24))])
+    assert checked(read(tmp_path)[0]) == 24
+    assert read(tmp_path, label="y")[0].classes.names == ["0", "1"]
+    ages = [["file", "age"], *([f"{n}.png", n] for n in range(1, 24, 2))]
+    write_csv(tmp_path / "index.csv", ages)
+    assert checked(read(tmp_path)[0]) == 24
+
+
+def test_a_list_outranks_folders_that_are_no_classes(tmp_path):
+    write_flat(tmp_path / "monday")
+    (tmp_path / "friday").mkdir()
+    for path in sorted(tmp_path.glob("monday/*"))[:9]:
+        path.rename(tmp_path / "friday" / path.name)
+    write_csv(tmp_path / "labels.csv", listed())
+    assert checked(read(tmp_path)[0]) == 24
+
+
+def test_a_model_is_scored_on_either_form(tmp_path):
+    model = catfast.fit(write_flat(tmp_path / "flat", "{c}.{n}.png", 60), model="lr").best
+    write_flat(tmp_path / "new/images", seed=1)
+    scores = model.evaluate(write_csv(tmp_path / "new/labels.csv", listed()))
+    assert (scores["count"], scores["accuracy"]) == (24, 1)
+    with pytest.warns(CatfastWarning, match="as listed in labels.csv"):
+        assert model.evaluate(tmp_path / "new") == scores
+    assert model.evaluate(write_flat(tmp_path / "named", "{c}_{n}.png", seed=1)) == scores

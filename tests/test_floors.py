@@ -1,0 +1,32 @@
+"""CI tests the oldest releases that pyproject.toml allows."""
+
+import sys
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+ROOT = Path(__file__).parent.parent
+
+
+def versions(requirements, operator):
+    return {
+        requirement.name: Version(clause.version)
+        for requirement in map(Requirement, requirements)
+        for clause in requirement.specifier
+        if clause.operator == operator
+    }
+
+
+def test_each_floor_is_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [line for extra in project["optional-dependencies"].values() for line in extra]
+    floors = versions([*project["dependencies"], *extras], ">=")
+    lines = (ROOT / ".ci/oldest.txt").read_text().splitlines()
+    assert "torch" in floors
+    assert versions([line for line in lines if not line.startswith("#")], "==") == floors
