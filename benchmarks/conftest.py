@@ -34,11 +34,22 @@ def compare(benchmark, request):
     """Call it once in a test. The first candidate is catfast's, and the others are its peers.
 
     `moved_bytes`, the least that the work must read and write, adds peak memory and the share of
-    the device's bandwidth. With `warm_up=False` each turn is a single call, and none comes before.
+    the device's bandwidth, or with `only_reads` of its bandwidth for reading.
+    With `warm_up=False` each turn is a single call, and none comes before.
     `rest` is a pause before each turn, for libraries whose idle threads spin for a while.
     """
 
-    def run(work, candidates, *, rounds=15, device="cpu", moved_bytes=None, warm_up=True, rest=0.0):
+    def run(
+        work,
+        candidates,
+        *,
+        rounds=15,
+        device="cpu",
+        moved_bytes=None,
+        only_reads=False,
+        warm_up=True,
+        rest=0.0,
+    ):
         calls = {
             name: measure.calls_per_turn(call, device) if warm_up else 1
             for name, call in candidates.items()
@@ -59,7 +70,7 @@ def compare(benchmark, request):
 
         def others():
             if moved_bytes and moved_bytes > 10**8:
-                bandwidths.append(measure.bandwidth(device))
+                bandwidths.append(measure.bandwidth(device, only_reads))
             take_turn(*peers)
 
         benchmark.pedantic(lambda: take_turn(ours), setup=others, rounds=rounds)

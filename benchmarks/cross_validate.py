@@ -12,8 +12,10 @@ from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from benchmarks import pictures
-from catfast.models import KINDS, predict_logits
-from catfast.training.loop import Settings, train_model
+from catfast.models import KINDS
+from catfast.models.prediction import predict_logits
+from catfast.models.settings import Settings
+from catfast.training.loop import train_model
 
 
 def main():

@@ -56,11 +56,13 @@ def _streamed_arrays(device: str) -> torch.Tensor:
     return torch.ones(2, 2**27, device=device)
 
 
-def bandwidth(device: str) -> float:
+def bandwidth(device: str, only_reads: bool = False) -> float:
     """Bytes read and written a second by the best of torch's streaming operations on 512 MB."""
     first, second = _streamed_arrays(device)
     streams = [(lambda: first.copy_(second), 2)]
-    if device == "cpu":
+    if only_reads:
+        streams = [(first.sum, 1), (lambda: first @ second, 2)]
+    elif device == "cpu":
         # A CPU reads what it is about to overwrite, so in-place operations count more of its work.
         streams += [(lambda: first.add_(second), 3), (first.neg_, 2)]
     calls = 1 if device == "cpu" else 10

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import torch
 
-from catfast.training.loop import Examples
+from catfast.models.base import TensorData
 
 SETS = ("catvnoncat", "cifar_cats")
 
@@ -16,11 +16,11 @@ def read(folder, name, part):
     else:
         with np.load(folder / name / f"{part}.npz") as file:
             images, labels = file["x"], file["y"]
-    return Examples(torch.from_numpy(images), torch.from_numpy(labels).long().flatten())
+    return TensorData(torch.from_numpy(images), torch.from_numpy(labels).long().flatten())
 
 
 def take(examples, rows):
-    return Examples(examples.inputs[rows], examples.labels[rows])
+    return TensorData(examples.inputs[rows], examples.labels[rows])
 
 
 def folds(examples, count, seed):

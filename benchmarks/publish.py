@@ -21,6 +21,7 @@ CHARTED = ("test_bce", "test_adam", "test_linear_bce", "test_estimator")
 # Candidates that get a column of their own, and do not count as the fastest peer.
 SIDE_COLUMNS = {
     "DeepSpeedCPUAdam": "Over DeepSpeed",
+    "catfast, eager": "Over its eager call",
     "catfast, plain float32": "Over its own float32",
     "textbook loop, float32": "Over the textbook loop",
 }

@@ -3,12 +3,14 @@
 import importlib.util
 import itertools
 import os
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
 
 import catfast.optim
+from benchmarks.graphs import with_graphs
 
 
 def normalised(*weights):
@@ -55,12 +57,21 @@ CASES = [(model, None) for model in MODELS if not model.startswith("ResNet")]
 CASES += [("ResNet-18", 1.0), ("ResNet-50", 1.0)]
 
 
-def peers(device):
+def compiled_adam(params):
+    torch.compiler.reset()
+    optimizer = torch.optim.Adam(params, foreach=True, capturable=True)
+    return SimpleNamespace(step=torch.compile(lambda: optimizer.step()))
+
+
+def peers(device, tensors):
+    on_gpu = device == "cuda"
     forms = {
         "torch default": torch.optim.Adam,
         "torch foreach": lambda params: torch.optim.Adam(params, foreach=True),
-        "torch fused": lambda params: torch.optim.Adam(params, fused=True),
+        "torch fused": lambda params: torch.optim.Adam(params, fused=True, capturable=on_gpu),
     }
+    if on_gpu and tensors <= 200:  # more take minutes to compile
+        forms["torch compiled"] = compiled_adam
     if device == "cpu" and importlib.util.find_spec("deepspeed"):
         # The import sets a variable that would make each of torch's steps look for a GPU.
         with mock.patch.dict(os.environ):
@@ -86,7 +97,7 @@ def test_adam(compare, device, model, limit):
     grads = [torch.randn(shape, device=device) for shape in MODELS[model]]
     forms = {"catfast": lambda params: catfast.optim.Adam(params, max_grad_norm=limit)}
     candidates, moved = {}, {}
-    for name, form in (forms | peers(device)).items():
+    for name, form in (forms | peers(device, len(grads))).items():
         params = [torch.zeros_like(grad, requires_grad=True) for grad in grads]
         for param, grad in zip(params, grads, strict=True):
             param.grad = grad.clone()
@@ -101,7 +112,7 @@ def test_adam(compare, device, model, limit):
     count = sum(grad.numel() for grad in grads)
     compare(
         f"Adam{' with clipping' if limit else ''}, {model}",
-        candidates,
+        with_graphs(candidates, device, eager_only=("torch default", "torch foreach")),
         rounds=15 if count < 2e7 else 9,
         device=device,
         moved_bytes=count * (32 if limit else 28),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as native
 
+from benchmarks.graphs import with_graphs
 from catfast.nn.functional import binary_cross_entropy_with_logits
 
 SHAPES = {"64": (64, 1), "4 K": (250, 17), "256 K": (3301, 80), "16 M": (16, 1031, 1021)}
@@ -65,7 +66,7 @@ def test_loss(compare, device, variant, size):
         candidates["catfast, plain float32"] = forward_and_backward(forms["catfast"], *plain)
     compare(
         f"loss, {variant}, {size} elements",
-        candidates,
+        with_graphs(candidates, device),
         rounds=7 if size == "16 M" else 15,
         device=device,
         moved_bytes=3 * logits.nbytes,

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as native
 
+from benchmarks.graphs import with_graphs
 from catfast.nn.functional import linear_bce
 from catfast.optim import Adam
 
@@ -11,6 +12,7 @@ from catfast.optim import Adam
 CASES = {
     "209 x 12,288 uint8": (209, 12288, torch.uint8),
     "209 x 12,288 float32": (209, 12288, torch.float32),
+    "64 x 12,288 uint8": (64, 12288, torch.uint8),
     "32 x 3,072 uint8": (32, 3072, torch.uint8),
     "5,000 x 57 float32": (5000, 57, torch.float32),
     "1,000,000 x 6 float32": (1_000_000, 6, torch.float32),
@@ -41,18 +43,24 @@ def test_logistic_step(compare, device, case):
 
         return step
 
+    def torch_adam(params):
+        return torch.optim.Adam(params, 1e-5, fused=True, capturable=device == "cuda")
+
+    def torch_loss(weight, bias):
+        logits = native.linear(floats, weight, bias).view(-1)
+        return native.binary_cross_entropy_with_logits(logits, target)
+
     candidates = {
         "catfast": stepper(
             lambda params: Adam(params, 1e-5),
             lambda weight, bias: linear_bce(input, weight, bias, target, input_scale=scale),
         ),
-        "torch": stepper(
-            lambda params: torch.optim.Adam(params, 1e-5, fused=True),
-            lambda weight, bias: native.binary_cross_entropy_with_logits(
-                native.linear(floats, weight, bias).view(-1), target
-            ),
-        ),
+        "torch": stepper(torch_adam, torch_loss),
     }
+    if device == "cuda":
+        torch.compiler.reset()
+        candidates["torch compiled"] = stepper(torch_adam, torch.compile(torch_loss, dynamic=False))
     for _ in range(2):
-        torch.testing.assert_close(*(step() for step in candidates.values()), rtol=1e-3, atol=1e-5)
-    compare(f"logistic step, {case}", candidates, device=device)
+        ours, *theirs = (step() for step in candidates.values())
+        torch.testing.assert_close([ours] * len(theirs), theirs, rtol=1e-3, atol=1e-5)
+    compare(f"logistic step, {case}", with_graphs(candidates, device), device=device)

@@ -7,8 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
-from catfast.data.folders import read_class_folders
 from catfast.data.options import ReadOptions
+from catfast.data.pictures.folders import read_folder
 
 torchvision = pytest.importorskip("torchvision")
 
@@ -60,7 +60,7 @@ def test_class_folders(compare, tmp_path, count, size, suffix):
     write_photos(tmp_path, count, size, suffix)
     side = min(64, max(size))
     candidates = {
-        "catfast": lambda: read_class_folders(tmp_path, ReadOptions()).inputs.pixels,
+        "catfast": lambda: read_folder(tmp_path, ReadOptions()).inputs.pixels,
         "ImageFolder, Pillow": lambda: image_folder(tmp_path, "Pillow", side),
         "ImageFolder, decode_image": lambda: image_folder(tmp_path, "torchvision", side),
     }

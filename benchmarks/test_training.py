@@ -10,13 +10,16 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks import pictures, textbook
-from catfast.data.demo import draw_demo
-from catfast.models import build, predict_logits
-from catfast.nn import PoolNormReLU
+from catfast.data.pictures.demo import draw_demo
+from catfast.models.cnn import NormReLU, cnn_recipe
+from catfast.models.kinds import build
+from catfast.models.lr import pixel_recipe
+from catfast.models.prediction import predict_logits
+from catfast.models.settings import Settings
+from catfast.nn import ConvPool2d
 from catfast.training import step as steps
 from catfast.training.hardware import has_bfloat16, training_on
-from catfast.training.loop import Settings, train_model
-from catfast.training.recipe import cnn_recipe, pixel_recipe
+from catfast.training.loop import train_model
 
 LR = 1e-3
 
@@ -30,7 +33,8 @@ def _the_trainers_surroundings():
 
 def batch(count, side, channels, device):
     images, labels, *_ = draw_demo(count, 0)
-    images = images[:, :: 64 // side, :: 64 // side, :channels][:, :side, :side]
+    chosen = torch.arange(side) * 64 // side
+    images = images[:, chosen][:, :, chosen, :channels]
     return images.contiguous().to(device), labels.float().to(device)
 
 
@@ -43,12 +47,21 @@ def unfused(model):
     """The same network and weights from torch's layers, for inputs that are already normalised."""
     layers = []
     for layer in copy.deepcopy(model.features):
-        if isinstance(layer, PoolNormReLU):
-            layers += [nn.MaxPool2d(2), nn.BatchNorm2d(layer.num_features), nn.ReLU(inplace=True)]
+        if isinstance(layer, ConvPool2d):
+            convolution = nn.Conv2d(layer.in_channels, layer.out_channels, 3, padding=1, bias=False)
+            convolution.weight = layer.weight
+            layers += [convolution, nn.MaxPool2d(2)]
+        elif isinstance(layer, NormReLU):
+            layers += [nn.BatchNorm2d(layer.num_features), nn.ReLU(inplace=True)]
         else:
             layers.append(layer)
     network = nn.Sequential(*layers, copy.deepcopy(model.linear), nn.Flatten(0))
     return network.to(model.linear.weight.device)
+
+
+def compiled(network):
+    torch.compiler.reset()
+    return torch.compile(network, dynamic=False)
 
 
 def normalised(images):
@@ -71,7 +84,9 @@ def tuned_step(network, images, labels, bfloat16):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("count", "side", "channels"), [(32, 64, 3), (64, 32, 3), (64, 28, 1)])
+@pytest.mark.parametrize(
+    ("count", "side", "channels"), [(32, 128, 3), (32, 64, 3), (64, 32, 3), (64, 28, 1)]
+)
 def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch):
     bfloat16 = precision == "bfloat16"
     if bfloat16 and not has_bfloat16(torch.device(device)):
@@ -83,6 +98,7 @@ def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch
     candidates = {
         "catfast": functools.partial(ours, (images, labels), LR),
         "channels-last, fused AdamW": tuned_step(unfused(ours.model), images, labels, bfloat16),
+        "the same, compiled": tuned_step(compiled(unfused(ours.model)), images, labels, bfloat16),
         "textbook loop, float32": functools.partial(
             textbook.stepper(plain), normalised(images).contiguous(), labels
         ),
@@ -91,10 +107,28 @@ def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch
         ours.loss_sum.zero_()
         _, *losses = (step() for step in candidates.values())
         assert [loss.item() for loss in losses] == pytest.approx(
-            [ours.loss_sum.item()] * 2, rel=0.1
+            [ours.loss_sum.item()] * 3, rel=0.1
         )
     work = f"CNN step, {count} x {side} x {side} x {channels}, {precision}"
     compare(work, candidates, rounds=9, device=device)
+
+
+@pytest.mark.parametrize("count", [1, 256])
+@torch.no_grad()
+def test_cnn_prediction(compare, device, count):
+    images, _ = batch(count, 64, 3, device)
+    recipe = cnn_recipe(tuple(images.shape[1:]), 1000, Settings(), mirror=False)
+    model = build(recipe.architecture).to(device).eval()
+    eager = unfused(model).eval()
+    fused = compiled(eager)
+    candidates = {
+        "catfast": lambda: model(images),
+        "channels-last": lambda: eager(normalised(images)),
+        "the same, compiled": lambda: fused(normalised(images)),
+    }
+    for predict in candidates.values():
+        torch.testing.assert_close(predict(), model(images), rtol=1e-2, atol=1e-3)
+    compare(f"CNN prediction, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
 
 
 @pytest.mark.parametrize(("kind", "count"), [("lr", 64), ("cnn", 32)])
