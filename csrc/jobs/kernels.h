@@ -6,10 +6,13 @@
 // X(function, job). A new kernel is one more line here.
 #define CATFAST_KERNELS(X)                   \
   X(adam, AdamJob)                           \
+  X(adam_8bit, Adam8bitJob)                  \
   X(bce, BceJob)                             \
   X(linear_bce, LinearBceJob)                \
+  X(many_labels, ManyLabelsJob)              \
   X(pool_norm, PoolNormJob)                  \
   X(pool_norm_backward, PoolNormBackwardJob) \
+  X(sparse_adam, SparseAdamJob)              \
   X(square_sum, SquareSumJob)
 
 // Those that only the CPU has. Their callers steer other devices around them.

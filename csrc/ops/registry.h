@@ -22,12 +22,15 @@ struct Operator {
 
 // A new file of operators is one more function here, and one more name in operators().
 std::vector<Operator> adam_operators();
+std::vector<Operator> adam_8bit_operators();
 std::vector<Operator> augment_operators();
 std::vector<Operator> bce_operators();
 std::vector<Operator> conv_pool_operators();
 std::vector<Operator> held_operators();
 std::vector<Operator> linear_bce_operators();
+std::vector<Operator> many_labels_operators();
 std::vector<Operator> pool_norm_operators();
+std::vector<Operator> sparse_adam_operators();
 std::vector<Operator> square_sum_operators();
 
 std::vector<Operator> operators();

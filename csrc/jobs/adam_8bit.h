@@ -1,0 +1,7 @@
+#pragma once
+
+namespace catfast {
+
+struct Adam8bitJob {};
+
+}  // namespace catfast

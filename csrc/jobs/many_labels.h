@@ -1,0 +1,7 @@
+#pragma once
+
+namespace catfast {
+
+struct ManyLabelsJob {};
+
+}  // namespace catfast

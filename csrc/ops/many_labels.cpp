@@ -1,0 +1,7 @@
+#include "ops/registry.h"
+
+namespace catfast {
+
+std::vector<Operator> many_labels_operators() { return {}; }
+
+}  // namespace catfast

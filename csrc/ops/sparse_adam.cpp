@@ -1,0 +1,7 @@
+#include "ops/registry.h"
+
+namespace catfast {
+
+std::vector<Operator> sparse_adam_operators() { return {}; }
+
+}  // namespace catfast
