@@ -23,6 +23,8 @@ def _load_pos_weight(module: Any, state: dict[str, Any], prefix: str, *rest: Any
 class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
     """torch's module on the fused kernels; see `functional.binary_cross_entropy_with_logits`."""
 
+    focal_alpha: float | None = None  # for modules that were pickled without one
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -33,6 +35,7 @@ class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
         *,
         label_smoothing: float = 0.0,
         focal_gamma: float = 0.0,
+        focal_alpha: float | None = None,
         ignore_index: int | None = None,
     ) -> None:
         buffer = pos_weight if isinstance(pos_weight, Tensor) else None
@@ -42,6 +45,7 @@ class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
             self.pos_weight = pos_weight  # type: ignore[assignment]
         self.label_smoothing = label_smoothing
         self.focal_gamma = focal_gamma
+        self.focal_alpha = focal_alpha
         self.ignore_index = ignore_index
         self.register_load_state_dict_pre_hook(_load_pos_weight)
 
@@ -54,5 +58,6 @@ class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
             pos_weight=self.pos_weight,
             label_smoothing=self.label_smoothing,
             focal_gamma=self.focal_gamma,
+            focal_alpha=self.focal_alpha,
             ignore_index=self.ignore_index,
         )

@@ -24,6 +24,7 @@ def _loss_settings(
     pos_weight: Tensor | float | None,
     label_smoothing: float,
     focal_gamma: float,
+    focal_alpha: float | None,
     ignore_index: float | None,
 ) -> tuple[Tensor | None, Tensor | None, int, tuple[float, ...]]:
     """The loss's arguments as the operators take them."""
@@ -39,12 +40,22 @@ def _loss_settings(
             for each in (weight, pos_weight)
         )
     options: tuple[float, ...] = ()
-    if pos_scale != 1 or label_smoothing or focal_gamma or ignore_index is not None:
+    if (
+        pos_scale != 1
+        or label_smoothing
+        or focal_gamma
+        or focal_alpha is not None
+        or ignore_index is not None
+    ):
         if not 0 <= label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
         if not 0 <= focal_gamma < math.inf:
             raise ValueError(f"focal_gamma must be finite and not negative, got {focal_gamma}")
         options = pos_scale, float(label_smoothing), float(focal_gamma)
+        if focal_alpha is not None:
+            if not 0 <= focal_alpha <= 1:
+                raise ValueError(f"focal_alpha must be None or between 0 and 1, got {focal_alpha}")
+            options += float(focal_alpha), 1 - float(focal_alpha)
         if ignore_index is not None:
             options += (float(ignore_index),)
     return weight, pos_weight, _REDUCTIONS[reduction], options
@@ -59,6 +70,7 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | float | None = None,
     label_smoothing: float = 0.0,
     focal_gamma: float = 0.0,
+    focal_alpha: float | None = None,
     ignore_index: int | None = None,
 ) -> Tensor:
     """torch's function of this name in one fused pass, with a few more options.
@@ -70,6 +82,8 @@ def binary_cross_entropy_with_logits(
         label_smoothing: moves each target this share of the way to 0.5.
         focal_gamma: multiplies each loss by (1 - p_t) ** focal_gamma, where p_t is the
             probability that the logit gives to its target.
+        focal_alpha: multiplies the loss of a positive by this, and that of a negative by 1 minus
+            this, as `alpha` does in torchvision's `sigmoid_focal_loss`.
         ignore_index: targets equal to this add nothing to the loss, the count or the gradient.
     """
     if type(input) is not Proxy and input.shape != target.shape:
@@ -77,7 +91,14 @@ def binary_cross_entropy_with_logits(
             f"Target size ({target.shape}) must be the same as input size ({input.shape})"
         )
     settings = _loss_settings(
-        input, weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
+        input,
+        weight,
+        reduction,
+        pos_weight,
+        label_smoothing,
+        focal_gamma,
+        focal_alpha,
+        ignore_index,
     )
     # As in torch, autocast gives a float32 loss; here without a float32 copy of the logits.
     autocast = is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type)
@@ -96,6 +117,7 @@ def linear_bce(
     pos_weight: Tensor | float | None = None,
     label_smoothing: float = 0.0,
     focal_gamma: float = 0.0,
+    focal_alpha: float | None = None,
     ignore_index: int | None = None,
 ) -> Tensor:
     """The loss of `F.linear(input * input_scale, weight, bias)`, and its gradients, in one pass.
@@ -116,7 +138,14 @@ def linear_bce(
     if as_column:
         rows, sample_weight, pos_weight = map(_without_column, (target, sample_weight, pos_weight))
     settings = _loss_settings(
-        input, sample_weight, reduction, pos_weight, label_smoothing, focal_gamma, ignore_index
+        input,
+        sample_weight,
+        reduction,
+        pos_weight,
+        label_smoothing,
+        focal_gamma,
+        focal_alpha,
+        ignore_index,
     )
     loss = linear.linear_bce(input, weight, bias, rows, *settings, float(input_scale))
     return loss.view_as(target) if as_column and reduction == "none" else loss

@@ -15,7 +15,7 @@ from catfast.ops.autograd import (
     plain_backward,
     wants_grad,
 )
-from catfast.ops.bce_plain import MEAN, NONE, bce_plain, result_dtype
+from catfast.ops.bce_plain import MEAN, NONE, bce_plain, has_ignored_target, result_dtype
 from catfast.ops.library import operator
 
 
@@ -101,7 +101,7 @@ def _fused(
     # subclasses, since amending a saved tensor would make it copy that tensor.
     with_grad = (
         input.requires_grad
-        and (len(options) < 4 if reduction == MEAN else reduction != NONE)
+        and (not has_ignored_target(options) if reduction == MEAN else reduction != NONE)
         and input.dtype is not torch.float16
         and (type(target) is Tensor or holds_its_data(target))
     )

@@ -17,6 +17,11 @@ def result_dtype(input: Tensor, target: Tensor, at_least_float32: bool) -> torch
     return torch.promote_types(dtype, torch.float32) if at_least_float32 else dtype
 
 
+def has_ignored_target(options: Sequence[float]) -> bool:
+    """If so, it is the last of the options. csrc/ops/bce.h gives their order."""
+    return len(options) in (4, 6)
+
+
 def _check(input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
     """Arithmetic would broadcast or cast these mistakes into a wrong loss."""
     if not input.is_floating_point() or target.is_complex():
@@ -44,7 +49,8 @@ def bce_plain(
 ) -> Tensor:
     if not is_traced():
         _check(input, target, weight, pos_weight)
-    pos_scale, smoothing, gamma, *ignored_target = options or (1.0, 0.0, 0.0)
+    pos_scale, smoothing, gamma, *alphas = options or (1.0, 0.0, 0.0)
+    ignored_target = [alphas.pop()] if has_ignored_target(options) else []
     wide = result_dtype(input, target, True)
     logit, yes = input.to(wide), target.to(wide)
     if ignored_target:
@@ -71,6 +77,8 @@ def bce_plain(
         finite = logit.clamp(limits.min / 2, limits.max / 2)
         miss = yes * logsigmoid(-finite).exp() + no * logsigmoid(finite).exp()
         losses = losses * miss.clamp(min=limits.tiny) ** gamma
+    if alphas:
+        losses = losses * (yes * alphas[0] + no * alphas[1])
     if weight is not None:
         losses = losses * weight.to(wide)
     if ignored_target:

@@ -10,18 +10,33 @@ namespace catfast {
 enum class BceLevel {
   kPlain,     // pos_weight
   kWeighted,  // weight, label smoothing, ignored targets
-  kFull,      // the focal factor, the derivative by the target
+  kFull,      // the focal loss, the derivative by the target
+};
+
+// A number in both precisions. A CUDA kernel that converted it would have to keep it in a register.
+struct Constant {
+  double wide;
+  float narrow;
+
+  CATFAST_INLINE Constant(double value) : wide(value), narrow(float(value)) {}
+
+  template <class T>
+  CATFAST_INLINE T as() const {
+    return sizeof(T) == sizeof wide ? T(wide) : T(narrow);
+  }
 };
 
 struct BceOptions {
   double pos_weight = 1, label_smoothing = 0, focal_gamma = 0;
-  double ignored_target = NAN;  // NaN equals no target
-  bool by_target = false;       // which derivative is wanted
+  Constant yes_alpha = 1, no_alpha = 1;  // the focal loss's alpha, and 1 - alpha
+  double ignored_target = NAN;           // NaN equals no target
+  bool by_target = false;                // which derivative is wanted
 
   CATFAST_INLINE bool ignores() const { return ignored_target == ignored_target; }
 
   CATFAST_INLINE BceLevel level(bool weighted) const {
-    if (focal_gamma != 0 || by_target) return BceLevel::kFull;
+    const bool has_alpha = yes_alpha.wide != 1 || no_alpha.wide != 1;
+    if (focal_gamma != 0 || has_alpha || by_target) return BceLevel::kFull;
     return weighted || label_smoothing != 0 || ignores() ? BceLevel::kWeighted : BceLevel::kPlain;
   }
 };
@@ -65,6 +80,8 @@ class Bce {
       : pos_weight_(T(options.pos_weight)),
         kept_(T(1 - options.label_smoothing)),
         spread_(T(options.label_smoothing / 2)),
+        yes_alpha_(options.yes_alpha.as<T>()),
+        no_alpha_(options.no_alpha.as<T>()),
         ignored_(T(options.ignored_target)),
         by_target_(options.by_target),
         gamma_(Exponent<T>::split(options.focal_gamma)) {}
@@ -96,10 +113,12 @@ class Bce {
       const V miss_slope =
           by_target_ ? choose(positive, -lead, lead) : (no - yes) * near_chance * far_chance;
       if (by_target_) derivative = loss_by_target;
-      const V factor = power_unit(miss, gamma_), growth = gamma_.value() * (miss_slope / miss);
-      derivative = factor * (derivative + choose(growth == 0, T(0), growth * loss));
+      const V factor = power_unit(miss, gamma_), alpha = yes * yes_alpha_ + no * no_alpha_;
+      const V growth = alpha * gamma_.value() * (miss_slope / miss) +
+                       (by_target_ ? yes_alpha_ - no_alpha_ : T(0));
+      derivative = factor * (alpha * derivative + choose(growth == 0, T(0), growth * loss));
       if (by_target_) derivative = derivative * kept_;
-      loss = loss * factor;
+      loss = loss * factor * alpha;
     }
     if constexpr (kLevel != BceLevel::kPlain) {
       const auto ignored = target == ignored_;
@@ -110,7 +129,7 @@ class Bce {
   }
 
  private:
-  T pos_weight_, kept_, spread_, ignored_;
+  T pos_weight_, kept_, spread_, yes_alpha_, no_alpha_, ignored_;
   bool by_target_;
   Exponent<T> gamma_;
 };

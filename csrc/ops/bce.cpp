@@ -15,19 +15,20 @@ Reduction checked_reduction(int64_t reduction) {
 
 BceOptions checked_options(const std::vector<double>& options, const View& target) {
   if (options.empty()) return {};
-  CATFAST_REQUIRE(options.size() == 3 || options.size() == 4,
-                  "options must hold 0, 3 or 4 numbers, got ", options.size());
+  CATFAST_REQUIRE(options.size() >= 3 && options.size() <= 6,
+                  "options must hold 0 or 3 to 6 numbers, got ", options.size());
   BceOptions result{options[0], options[1], options[2]};
   CATFAST_REQUIRE(result.label_smoothing >= 0 && result.label_smoothing <= 1,
                   "label_smoothing must be between 0 and 1, got ", result.label_smoothing);
   CATFAST_REQUIRE(result.focal_gamma >= 0 && result.focal_gamma <= Format<float>::kLargest,
                   "focal_gamma must be finite and not negative, got ", result.focal_gamma);
-  if (options.size() == 3) return result;
-  result.ignored_target = options[3];
+  if (options.size() >= 5) result.yes_alpha = options[3], result.no_alpha = options[4];
+  if (options.size() % 2) return result;
+  result.ignored_target = options.back();
   if (is_floating(target.dtype())) {
     // As the targets hold it: -999 is -1000 in bfloat16.
     result.ignored_target = with_floating(target.dtype(), [&](auto zero) {
-      return convert<double>(convert<decltype(zero)>(options[3]));
+      return convert<double>(convert<decltype(zero)>(options.back()));
     });
   }
   return result;

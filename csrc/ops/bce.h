@@ -17,8 +17,9 @@ struct Targets {
 
   // Checks them all. `like` has the shape and the device of the logits.
   //
-  // `options` is empty for the defaults, or: pos_weight, label_smoothing, focal_gamma and,
-  // optionally, ignore_index. One short list costs a call less than four arguments do.
+  // `options` is empty for the defaults, or: pos_weight, label_smoothing and focal_gamma;
+  // optionally focal_alpha and 1 - focal_alpha; and optionally ignore_index. One short list costs a
+  // call less than five arguments do.
   Targets(const View& like, const Tensor& target, const OptionalTensor& weight,
           const OptionalTensor& pos_weight, int64_t reduction, const std::vector<double>& options);
 

@@ -42,6 +42,7 @@ def reference_loss(
     pos_weight=None,
     label_smoothing=0.0,
     focal_gamma=0.0,
+    focal_alpha=None,
     ignore_index=None,
 ):
     """The textbook formulas, in float64."""
@@ -52,6 +53,8 @@ def reference_loss(
     losses = -(pos_weight * target * yes + (1 - target) * no)
     if focal_gamma:
         losses = losses * (target * no.exp() + (1 - target) * yes.exp()) ** focal_gamma
+    if focal_alpha is not None:
+        losses = losses * (focal_alpha * target + (1 - focal_alpha) * (1 - target))
     losses = losses * counted * (1.0 if weight is None else weight)
     if reduction == "none":
         return losses

@@ -208,6 +208,20 @@ def test_focal_gradient_of_a_sure_answer_is_finite(device, gamma):
     assert grads.abs().max() < 1e-7
 
 
+@pytest.mark.parametrize(("alpha", "gamma"), [(0.25, 2), (0.9, 0), (0, 0.5), (1, 1), (None, 2)])
+def test_the_focal_loss_is_torchvisions(device, alpha, gamma):
+    sigmoid_focal_loss = pytest.importorskip("torchvision.ops").sigmoid_focal_loss
+    input = (3 * torch.randn(300, device=device)).requires_grad_()
+    target = (3 * torch.rand_like(input) - 1).clamp(0, 1).requires_grad_()  # a third are soft
+    wide = exact(input), exact(target)
+    found = bce(input, target, reduction="none", focal_alpha=alpha, focal_gamma=gamma)
+    wanted = sigmoid_focal_loss(*wide, -1 if alpha is None else alpha, gamma)
+    assert_near(found, wanted)
+    grads = torch.autograd.grad(found.sum(), (input, target))
+    for grad, wanted_grad in zip(grads, torch.autograd.grad(wanted.sum(), wide), strict=True):
+        assert_near(grad, wanted_grad)
+
+
 def test_derivatives_at_zero(device):
     logit = torch.zeros((), device=device, requires_grad=True)
     (first,) = torch.autograd.grad(bce(logit, torch.zeros_like(logit)), logit, create_graph=True)
@@ -303,6 +317,7 @@ OPTIONS = [
     {"label_smoothing": 0.2, "pos_weight": 3.0},
     {"focal_gamma": 1.5, "pos_weight": (3,), "label_smoothing": 0.1},
     {"ignore_index": -1, "focal_gamma": 2.0},
+    {"ignore_index": -1, "focal_gamma": 2.0, "focal_alpha": 0.3, "label_smoothing": 0.1},
 ]
 
 

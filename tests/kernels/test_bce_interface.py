@@ -1,5 +1,7 @@
 """The loss among the rest of torch: the module, errors, memory, autocast and transforms."""
 
+import pickle
+
 import pytest
 import torch
 from torch.nn import functional
@@ -39,8 +41,15 @@ def test_a_saved_pos_weight_replaces_a_number(pair, shape):
 
 def test_the_module_passes_on_its_options(pair):
     options = {"pos_weight": 2.0, "label_smoothing": 0.1, "focal_gamma": 1.0, "ignore_index": 0}
+    options["focal_alpha"] = 0.25
     input, target = pair[0], pair[1].round()
     assert BCEWithLogitsLoss(**options)(input, target) == bce(input, target, **options)
+
+
+def test_a_module_that_was_pickled_before_focal_alpha(pair):
+    module = BCEWithLogitsLoss(focal_gamma=2.0)
+    del module.focal_alpha
+    assert pickle.loads(pickle.dumps(module))(*pair) == bce(*pair, focal_gamma=2.0)
 
 
 def test_mismatched_shapes_are_named(device):
@@ -53,7 +62,9 @@ def test_mismatched_shapes_are_named(device):
 
 
 @pytest.mark.parametrize(
-    "options", [{"reduction": "avg"}, {"label_smoothing": 1.5}, {"focal_gamma": -1.0}], ids=str
+    "options",
+    [{"reduction": "avg"}, {"label_smoothing": 1.5}, {"focal_gamma": -1.0}, {"focal_alpha": -1}],
+    ids=str,
 )
 def test_bad_options_are_quoted(options):
     ((name, value),) = options.items()
