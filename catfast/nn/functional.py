@@ -9,6 +9,7 @@ from torch.fx import Proxy
 
 from catfast.ops import linear_bce as linear
 from catfast.ops.bce import bce
+from catfast.ops.many_labels import many_labels
 from catfast.ops.private import is_any_autocast_enabled
 
 __all__ = ["binary_cross_entropy_with_logits", "linear_bce"]
@@ -122,20 +123,32 @@ def linear_bce(
 ) -> Tensor:
     """The loss of `F.linear(input * input_scale, weight, bias)`, and its gradients, in one pass.
 
-    The arithmetic and the result are float32, or float64 if `input` or `weight` is.
+    With many labels, a reduced loss never holds all N x C logits. Sums and the result are float32,
+    or float64 if `input` or `weight` is.
 
     Args:
-        input: (N, D), floating or uint8, by rows or by columns; it is read in place.
-        weight: (1, D).
-        bias: (1,), or None.
-        target: (N,), or (N, 1) as the layer's output is. Unreduced losses have its shape.
-        sample_weight: what `binary_cross_entropy_with_logits` calls `weight`. The remaining
-            options are as there.
+        input: (N, D), floating or uint8; it is read in place. With one label it may be sparse CSR.
+        weight: (C, D), for C labels.
+        bias: (C,), or None.
+        target: (N, C), dense or sparse CSR or COO; for one label also (N,). Unreduced losses have
+            its shape.
+        sample_weight: multiplies each loss; (N,), or a shape that broadcasts to (N, C). The
+            remaining options are those of `binary_cross_entropy_with_logits`.
     """
-    # A traced graph must serve both shapes.
-    as_column = type(target) is Proxy or target.dim() == 2
+    # torch.fx does not know the number of labels, so its graph must serve any.
+    is_symbolic = type(weight) is Proxy or type(target) is Proxy
+    is_many = (
+        is_symbolic
+        or target.layout != torch.strided
+        or (weight.dim() == 2 and weight.shape[0] != 1)
+    )
+    as_column = not is_many and target.dim() == 2
     rows = target
-    if as_column:
+    if is_symbolic and sample_weight is not None:
+        sample_weight = sample_weight.t().expand_as(target.t()).t()
+    elif is_many and sample_weight is not None and sample_weight.dim() == 1:
+        sample_weight = sample_weight[:, None]
+    elif as_column:
         rows, sample_weight, pos_weight = map(_without_column, (target, sample_weight, pos_weight))
     settings = _loss_settings(
         input,
@@ -147,6 +160,19 @@ def linear_bce(
         focal_alpha,
         ignore_index,
     )
+    if is_many:
+        if not is_symbolic and input.layout != torch.strided:
+            raise RuntimeError(
+                "a sparse input needs one label and a dense target; make it dense with to_dense()"
+            )
+        autocast = None
+        if (
+            is_any_autocast_enabled()
+            and not is_symbolic
+            and torch.is_autocast_enabled(input.device.type)
+        ):
+            autocast = torch.get_autocast_dtype(input.device.type)
+        return many_labels(input, weight, bias, target, *settings, float(input_scale), autocast)
     loss = linear.linear_bce(input, weight, bias, rows, *settings, float(input_scale))
     return loss.view_as(target) if as_column and reduction == "none" else loss
 

@@ -39,8 +39,8 @@ def _fake_backward(
     return torch.empty_like(target if by_target else input)
 
 
-_forward = operator("bce_forward", _fake_forward)
-_forward_with_grad = operator("bce_forward_with_grad", _fake_forward_with_grad)
+loss_alone = operator("bce_forward", _fake_forward)
+loss_with_grad = operator("bce_forward_with_grad", _fake_forward_with_grad)
 _amend_grad = operator("bce_amend_grad", lambda *arguments: None)
 _backward = operator("bce_backward", _fake_backward)
 
@@ -51,7 +51,7 @@ class FusedBCE(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, target: Tensor, settings: tuple[Any, ...]) -> Tensor:
         weight, pos_weight, reduction, options, at_least_float32, with_grad = settings
-        run = _forward_with_grad if with_grad else _forward
+        run = loss_with_grad if with_grad else loss_alone
         loss, extra = run(input, target, weight, pos_weight, reduction, options, at_least_float32)
         ctx.save_for_backward(input, target, weight, pos_weight, None if with_grad else extra)
         ctx.settings = reduction, options, at_least_float32
@@ -95,7 +95,9 @@ def _fused(
     if weighted and (wants_grad(weight) or wants_grad(pos_weight)):
         return bce_plain(input, target, weight, pos_weight, reduction, options, at_least_float32)
     if not (is_grad_enabled() and (input.requires_grad or target.requires_grad)):
-        return _forward(input, target, weight, pos_weight, reduction, options, at_least_float32)[0]
+        return loss_alone(input, target, weight, pos_weight, reduction, options, at_least_float32)[
+            0
+        ]
     # The forward pass also writes the gradient, if its scale is known by then. Not in float16,
     # where the loss is nearly always scaled afterwards; nor while a compiler traces with tensor
     # subclasses, since amending a saved tensor would make it copy that tensor.

@@ -141,16 +141,16 @@ BceTiles<T>::BceTiles(const BceJob& job, bool wants_grad)
       grad_(job.grad) {}
 
 template <class T>
-BceTotal BceTiles<T>::run(const T* logits, int64_t first, int count) {
+BceTotal BceTiles<T>::run(const T* logits, int64_t first, int count, const T* targets, T* grad) {
   const Tile tile{count,
                   job_.reduced.data != nullptr,
                   logits,
-                  target_.read(first, count),
+                  targets ? targets : target_.read(first, count),
                   pos_weight_.read(first, count),
                   plain_ ? nullptr : weight_.read(first, count),
                   plain_ ? nullptr : upstream_.read(first, count),
                   losses_.place(first),
-                  grad_.place(first)};
+                  grad ? grad : grad_.place(first)};
   const BceTotal total = loop_(tile, job_.options, scale_);
   losses_.commit(first, count);
   grad_.commit(first, count);

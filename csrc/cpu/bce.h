@@ -12,8 +12,10 @@ class BceTiles {
   // With `wants_grad`, gradients are computed whether or not the job stores them.
   BceTiles(const BceJob& job, bool wants_grad);
 
-  // Stores what the job asks for, and returns the tile's share of a reduced loss.
-  BceTotal run(const T* logits, int64_t first, int count);
+  // Stores what the job asks for, and returns the tile's share of a reduced loss. `targets`
+  // and `grad` stand in for the job's own; `grad` may be `logits`.
+  BceTotal run(const T* logits, int64_t first, int count, const T* targets = nullptr,
+               T* grad = nullptr);
 
   // The gradients of the tile that was run last.
   const T* grad(int64_t first) { return grad_.place(first); }
