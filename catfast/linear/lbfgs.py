@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import chain
@@ -13,7 +13,9 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from catfast.linear.descent import Visit, iterate
+from catfast.linear.orthants import Curvature, iterate_in_orthants
 from catfast.linear.problem import Problem
+from catfast.linear.sparse import SparseProblem
 from catfast.linear.units import Units
 from catfast.linear.whitening import Whitening
 
@@ -24,6 +26,8 @@ _FLOPS_PER_READ = 60  # arithmetic that a matrix product does while a pass reads
 _EXACT_ROUND = 4
 _UNITS_LEEWAY = 10  # the check in the columns' units is to catch a sketch that is far off
 _PATIENCE = 8  # iterations for which only that check may fail
+
+_Descent = Iterator[tuple[Visit, np.ndarray]]  # the start and each step, with its whitened slopes
 
 
 @dataclass(frozen=True)
@@ -41,35 +45,45 @@ def fit_logistic(
     inputs: Tensor,
     target: Tensor,
     *,
-    l2: float = 1.0,
+    l2: float | Tensor = 1.0,
+    l1: float = 0.0,
     sample_weight: Tensor | None = None,
     input_scale: float = 1.0,
     fit_bias: bool = True,
     tolerance: float = 1e-4,
     max_iterations: int = 500,
     on_iteration: Callable[[LogisticFit], None] | None = None,
+    start: np.ndarray | None = None,
 ) -> LogisticFit:
-    """Minimises the sum of the losses plus `l2` / 2 times the squared weights.
+    """Minimises the sum of the losses, `l2` / 2 times each squared weight and `l1` times its size.
 
-    The arguments are `linear_bce`'s, and `l2` is scikit-learn's 1 / C. The fit has converged when
-    no component of the mean objective's gradient exceeds `tolerance`, in coordinates that undo
-    the columns' scales and correlations, and the gradient is also small by each column's own
-    spread. Raises FloatingPointError if the inputs are not all finite.
+    The arguments are `linear_bce`'s, so `inputs` may be sparse CSR. `l2` is scikit-learn's 1 / C,
+    for all columns or for each. `start` is the first weights, then the first bias.
+
+    The fit has converged when no component of the mean objective's gradient exceeds `tolerance`,
+    in coordinates that undo the columns' scales and correlations, and the gradient is also small by
+    each column's own spread. Raises FloatingPointError if the inputs are not all finite.
     """
-    total = len(inputs) if sample_weight is None else sample_weight.sum(dtype=torch.float64).item()
+    total = len(target) if sample_weight is None else sample_weight.sum(dtype=torch.float64).item()
     if not total > 0:
         raise ValueError("there must be at least one row with a sample weight above zero")
-    problem = Problem(inputs, target, sample_weight, total, input_scale, l2 / total, fit_bias)
+    is_dense = inputs.layout is torch.strided
+    l2s = np.broadcast_to(
+        l2.double().numpy(force=True) if isinstance(l2, Tensor) else l2, inputs.shape[1]
+    )
+    problem = (Problem if is_dense else SparseProblem)(
+        inputs, target, sample_weight, total, input_scale, l2s / total, l1 / total, fit_bias
+    )
     # NumPy's threads gain nothing here, and spin on the cores that the kernel needs. A small
     # problem loses more by waiting for a busy core than it gains from a second one.
-    kinds = ["openblas", "openmp"] if inputs.numel() < _SMALL else ["openblas"]
+    kinds = ["openblas", "openmp"] if problem.reads < _SMALL else ["openblas"]
     pools = _thread_pools().select(internal_api=kinds)
     with (
         pools.limit(limits=1),
         torch.autocast(inputs.device.type, enabled=False),
         np.errstate(all="ignore"),  # a trial step may overflow
     ):
-        return _Solver(problem, tolerance, on_iteration).run(max_iterations)
+        return _Solver(problem, tolerance, on_iteration, start).run(max_iterations)
 
 
 _thread_pools = functools.cache(ThreadpoolController)  # finding them takes milliseconds
@@ -93,17 +107,20 @@ class _Solver:
         problem: Problem,
         tolerance: float,
         on_iteration: Callable[[LogisticFit], None] | None = None,
+        start: np.ndarray | None = None,
     ) -> None:
         self._problem, self._tolerance, self._on_iteration = problem, tolerance, on_iteration
         self._iterations, self._is_exact = 0, False
         self._offsets = np.zeros(problem.inputs.shape[1])  # taken from the inputs by centring
-        self._start()
+        self._start(start)
         self._units = Units(problem)
 
     def run(self, max_iterations: int) -> LogisticFit:
         length = _FIRST_ROUND
         while self._iterations < max_iterations:
-            stop = self._iterations + (_EXACT_ROUND if self._is_exact else length)
+            # A few steps do much only where the sketch has all of the curvature.
+            is_short = self._is_exact and not isinstance(self._problem, SparseProblem)
+            stop = self._iterations + (_EXACT_ROUND if is_short else length)
             ending = self._round(self._whitening(), min(stop, max_iterations))
             # At rest on exact curvature, rounding hides whatever is left to gain.
             if ending is _Ending.CONVERGED or (ending is _Ending.AT_REST and self._is_exact):
@@ -124,11 +141,13 @@ class _Solver:
         self._point = point
         self._value, self._grad = self._problem.evaluate(point)
 
-    def _start(self) -> None:
-        """At the fit of a sample, where there are many rows."""
+    def _start(self, given: np.ndarray | None) -> None:
+        """At the given point, or at the fit of a sample, where there are many rows."""
         rows, columns = self._problem.inputs.shape
         point, enough = np.zeros(columns + 1), max(8192, 64 * columns)
-        if rows >= 8 * enough:
+        if given is not None:
+            point[:-1], point[-1] = given[:-1], given[-1] * self._problem.fit_bias
+        elif rows >= 8 * enough:
             rough = _Solver(self._problem.sample(enough), tolerance=3e-3).run(_FIRST_ROUND)
             point[:-1], point[-1] = rough.weight.numpy(), rough.bias
         self._move_to(point)
@@ -147,17 +166,40 @@ class _Solver:
 
     def _whitening(self) -> Whitening:
         problem = self._problem
-        rows, columns = problem.inputs.shape
+        rows, columns = len(problem.target), len(problem.l2[problem.common])
         sketched = rows if self._is_exact else min(rows, max(1024, 6 * columns, rows // 64))
         # All the correlations are worth their cost once the passes so far have cost as much.
         flops = 2 * columns**2 * (sketched + columns / 3)
-        full = flops <= max(_FLOPS_PER_READ * rows * columns * (self._iterations + 4), 1e8)
+        full = flops <= max(_FLOPS_PER_READ * problem.reads * (self._iterations + 4), 1e8)
         full = full and columns <= _MOST_CORRELATED_COLUMNS
-        sample = problem.sample(sketched if full or self._is_exact else max(512, rows // 64))
-        return Whitening(sample, self._units, self._point, full, self._is_exact)
+        sketched = sketched if full or self._is_exact else max(512, rows // 64)
+        return Whitening(problem, sketched, self._units, self._point, full, self._is_exact)
 
     def _round(self, whitening: Whitening, stop: int) -> _Ending:
-        origin, began, doubts = self._point, self._iterations, 0
+        began, first_value, doubts = self._iterations, self._value, 0
+        noise = 4 * torch.finfo(self._problem.dtype).eps
+        # Gradients are no more precise than this, so a smaller tolerance could not be met.
+        tolerance = max(self._tolerance, noise)
+        descend = self._descend_with_l1 if self._problem.l1 else self._descend
+        for steps, (here, slopes) in enumerate(descend(whitening, noise)):
+            if steps:
+                self._value, (self._point, self._grad) = here.value, here.extra
+                self._iterations += 1
+                if self._on_iteration:
+                    self._on_iteration(self._result(converged=False))
+            if abs(slopes).max() <= tolerance:
+                if self._units.is_flat(self._point, self._grad, _UNITS_LEEWAY * tolerance):
+                    return _Ending.CONVERGED
+                doubts += 1
+            if doubts > _PATIENCE:
+                return _Ending.MISLED
+            if self._iterations >= stop:
+                is_stuck = first_value - here.value <= 10 * noise * here.value
+                return _Ending.MISLED if is_stuck else _Ending.UNFINISHED
+        return _Ending.MISLED if self._iterations > began else _Ending.AT_REST
+
+    def _descend(self, whitening: Whitening, noise: float) -> _Descent:
+        origin = self._point
 
         def visit(step: np.ndarray) -> Visit:
             point = origin + whitening.move(step)
@@ -165,22 +207,31 @@ class _Solver:
             return Visit(step, value, whitening.gradient(grad), (point, grad))
 
         start = Visit(np.zeros_like(origin), self._value, whitening.gradient(self._grad), None)
-        noise = 4 * torch.finfo(self._problem.dtype).eps
-        # Gradients are no more precise than this, so a smaller tolerance could not be met.
-        tolerance = max(self._tolerance, noise)
-        for here in chain([start], iterate(visit, start, noise)):
-            if here is not start:
-                self._value, (self._point, self._grad) = here.value, here.extra
-                self._iterations += 1
-                if self._on_iteration:
-                    self._on_iteration(self._result(converged=False))
-            if abs(here.gradient).max() <= tolerance:
-                if self._units.is_flat(self._grad, _UNITS_LEEWAY * tolerance):
-                    return _Ending.CONVERGED
-                doubts += 1
-            if doubts > _PATIENCE:
-                return _Ending.MISLED
-            if self._iterations >= stop:
-                is_stuck = start.value - here.value <= 10 * noise * here.value
-                return _Ending.MISLED if is_stuck else _Ending.UNFINISHED
-        return _Ending.MISLED if self._iterations > began else _Ending.AT_REST
+        return ((here, here.gradient) for here in chain([start], iterate(visit, start, noise)))
+
+    def _descend_with_l1(self, whitening: Whitening, noise: float) -> _Descent:
+        """Mixing the columns would lose their zeros, so the model has their correlations."""
+        problem, centre = self._problem, whitening.centre
+        directions, strengths, rest = whitening.correlations.leading()
+        shrink = np.ones_like(self._point)  # makes the curvature 1 off those directions
+        shrink[:-1][whitening.common] = math.sqrt(rest)
+        scales = whitening.scales * shrink[:-1]
+        bias = self._point[-1] + centre @ self._point[:-1]
+
+        def visit(position: np.ndarray) -> Visit:
+            point = position.copy()
+            point[:-1] /= scales
+            point[-1] = bias + position[-1] * whitening.bias_factor - centre @ point[:-1]
+            value, grad = problem.evaluate(point)
+            return Visit(position, value, whitening.standard_gradient(grad) / shrink, (point, grad))
+
+        gradient = whitening.standard_gradient(self._grad) / shrink
+        start = Visit(np.append(self._point[:-1] * scales, 0), self._value, gradient, None)
+        model = Curvature(
+            len(shrink),
+            np.arange(len(scales))[whitening.common],
+            directions.T * np.sqrt(strengths / rest - 1)[:, None],
+        )
+        l1 = np.append(problem.l1 / scales, 0)
+        for here, slopes in iterate_in_orthants(visit, start, l1, model, noise):
+            yield here, whitening.undo_correlations(slopes * shrink, transposed=False)

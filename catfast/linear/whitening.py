@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from catfast.linear.problem import Problem
+from catfast.linear.sparse import SparseProblem
 from catfast.linear.units import Units
+
+_MOST_LEADING = 100
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -22,7 +25,8 @@ class _AllCorrelations:
     """Undoes the correlations of columns of unit length by their Cholesky factor."""
 
     def __init__(self, spread: Tensor) -> None:
-        factor, failed = torch.linalg.cholesky_ex((spread.T @ spread).fill_diagonal_(1))
+        self._matrix = (spread.T @ spread).fill_diagonal_(1)
+        factor, failed = torch.linalg.cholesky_ex(self._matrix)
         identity = torch.eye(len(factor), dtype=factor.dtype, device=factor.device)
         self._inverse = _array(
             identity if failed else torch.linalg.solve_triangular(factor, identity, upper=False)
@@ -30,6 +34,13 @@ class _AllCorrelations:
 
     def undo(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
         return vector @ self._inverse if transposed else self._inverse @ vector
+
+    def leading(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The strongest directions, as columns; their strengths; and one for all the others."""
+        strengths, directions = np.linalg.eigh(_array(self._matrix))
+        strengths = strengths.clip(min=1e-4)
+        weak = max(np.count_nonzero(strengths < 3 * strengths[0]), len(strengths) - _MOST_LEADING)
+        return directions[:, weak:], strengths[weak:], strengths[:weak].mean()
 
 
 class _LeadingCorrelations:
@@ -56,38 +67,35 @@ class _LeadingCorrelations:
         along = vector @ self._directions
         return vector * self._gain + self._directions @ (along * (self._gains - self._gain))
 
-
-def _row_shares(problem: Problem, inputs: Tensor, point: np.ndarray, floor: float) -> Tensor:
-    """What each row contributes to the curvature at `point`."""
-    weights, bias = problem.layer(point)
-    logits = inputs @ weights[0] * problem.input_scale + bias
-    shares = torch.sigmoid(logits) * torch.sigmoid(-logits)
-    weight = torch.ones_like(shares) if problem.sample_weight is None else problem.sample_weight
-    weight = weight.to(shares) / problem.total_weight
-    return (shares + floor * (shares @ weight + 1e-10)) * weight + torch.finfo(shares.dtype).tiny
+    def leading(self) -> tuple[np.ndarray, np.ndarray, float]:
+        return self._directions, self._gains**-2, self._gain**-2
 
 
 class Whitening:
     """With `full` it undoes all correlations, at a cost that grows with the columns squared.
 
-    With `exact`, the problem has all the rows, and each counts by its true curvature.
+    The sketch is of the common columns in so many `rows`. With `exact`, those are all the rows, and
+    each counts by its true curvature.
     """
 
     def __init__(
-        self, problem: Problem, units: Units, point: np.ndarray, full: bool, exact: bool
+        self, problem: Problem, rows: int, units: Units, point: np.ndarray, full: bool, exact: bool
     ) -> None:
-        inputs = problem.inputs.to(problem.dtype)
+        sample, self.common = problem.sample(rows), problem.common
+        inputs = sample.block().to(problem.dtype)
+        centres, spreads = units.centres[self.common], units.spreads[self.common]
         # In a sketch, a floor keeps a few uncertain rows from deciding it all.
-        shares = _row_shares(problem, inputs, point, floor=0 if exact else 0.02)
+        floor = 0 if exact else 0.02
+        shares = sample.shares(point, floor)
         total = shares.sum().item()
         # In these units a constant column is exactly zero, and squares do not overflow.
-        origin, unit = torch.from_numpy(np.stack([units.centres, units.spreads])).to(inputs)
+        origin, unit = torch.from_numpy(np.stack([centres, spreads])).to(inputs)
         spread = (inputs - origin).div_(unit)
         centre = shares @ spread / total if problem.fit_bias else torch.zeros_like(origin)
         spread = spread.sub_(centre).mul_(shares.sqrt()[:, None])
-        factors = units.spreads * problem.input_scale
+        factors = spreads * problem.input_scale
         variances = np.sum([_array(part.square().sum(0)) for part in spread.split(1024)], axis=0)
-        self._centre = (_array(origin) + _array(centre) * units.spreads) * problem.input_scale
+        self.centre = (_array(origin) + _array(centre) * spreads) * problem.input_scale
         # A column that is constant here may vary in a few rows outside the sample.
         variances[variances == 0] = total * 1e-3
         variances *= factors**2
@@ -96,23 +104,49 @@ class Whitening:
         if not full and not exact:
             # Over many columns, noise adds up to a worse problem than standardised data was to
             # begin with. What may be noise is left alone.
-            self._centre[abs(self._centre) < 5 * noise * np.sqrt(variances / total)] = 0
+            self.centre[abs(self.centre) < 5 * noise * np.sqrt(variances / total)] = 0
             typical = np.median(variances)
             variances[abs(np.log(variances / typical)) < 7 * noise] = typical
-        self._scales = np.sqrt(1.001 * variances + problem.penalty)
-        spread = spread.div_(torch.from_numpy(self._scales / factors).to(spread)).float()
-        self._correlations = (
+        self.scales = np.sqrt(1.001 * variances + problem.l2[self.common])
+        spread = spread.div_(torch.from_numpy(self.scales / factors).to(spread)).float()
+        self.correlations = (
             _AllCorrelations(spread) if full else _LeadingCorrelations(spread, noise)
         )
-        self._bias_factor = 1 / math.sqrt(total) if problem.fit_bias else 0.0
+        self.bias_factor = 1 / math.sqrt(total) if problem.fit_bias else 0.0
+        if isinstance(problem, SparseProblem):
+            self._add_rare_columns(problem, point, floor)
+
+    def _add_rare_columns(self, problem: SparseProblem, point: np.ndarray, floor: float) -> None:
+        """They are centred and scaled by all the rows, since a sample would miss most of them."""
+        centres, variances = problem.moments(point, floor)
+        scales = np.sqrt(variances + problem.l2)
+        scales[~(scales > 0)] = 1
+        centres[self.common], scales[self.common] = self.centre, self.scales
+        self.centre, self.scales = centres, scales
+
+    def undo_correlations(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
+        """In place, for a vector that begins with an element for each column."""
+        vector[self.common] = self.correlations.undo(vector[self.common], transposed)
+        return vector
 
     def move(self, step: np.ndarray) -> np.ndarray:
         """The change of point that a step in these coordinates makes."""
-        weights = self._correlations.undo(step[:-1], transposed=True) / self._scales
-        return np.concatenate([weights, [step[-1] * self._bias_factor - self._centre @ weights]])
+        change = step.copy()
+        weights = self.undo_correlations(change[:-1], transposed=True)
+        weights /= self.scales
+        change[-1] = step[-1] * self.bias_factor - self.centre @ weights
+        return change
 
     def gradient(self, grad: np.ndarray) -> np.ndarray:
         """A gradient by the point, as a gradient in these coordinates."""
-        weights = (grad[:-1] - self._centre * grad[-1]) / self._scales
-        undone = self._correlations.undo(weights, transposed=False)
-        return np.concatenate([undone, grad[-1:] * self._bias_factor])
+        result = self.standard_gradient(grad)
+        self.undo_correlations(result[:-1], transposed=False)
+        return result
+
+    def standard_gradient(self, grad: np.ndarray) -> np.ndarray:
+        """As `gradient`, with the columns only centred and scaled."""
+        result = grad.copy()
+        result[:-1] -= self.centre * grad[-1]
+        result[:-1] /= self.scales
+        result[-1] *= self.bias_factor
+        return result

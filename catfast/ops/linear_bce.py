@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, is_grad_enabled, strided
 
 from catfast.ops.autograd import (
     bare_apply,
@@ -16,16 +16,16 @@ from catfast.ops.autograd import (
     wants_grad,
 )
 from catfast.ops.bce import bce
-from catfast.ops.bce_plain import MEAN, NONE, bce_plain, result_dtype
+from catfast.ops.bce_plain import MEAN, NONE, SUM, bce_plain, result_dtype
+from catfast.ops.csr import can_read, check_csr, csr_parts, csr_product
 from catfast.ops.library import operator
 from catfast.ops.private import is_traced
 
 NO_GRADIENTS, PARAMETERS, PARAMETERS_AND_LOGITS = range(3)
 
 
-def _fake(input: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _fake_results(rows: int, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     reduction, _, _, gradients, *double_loss = rest[4:]
-    rows = input.shape[0]
     return (
         weight.new_empty(
             (rows,) if reduction == NONE else (), dtype=torch.float64 if any(double_loss) else None
@@ -36,7 +36,28 @@ def _fake(input: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     )
 
 
-linear_bce_pass = operator("linear_bce_pass", _fake)
+def _fake_sparse(
+    starts: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int], *rest: Any
+) -> tuple[Tensor, ...]:
+    return *_fake_results(shape[0], *rest), values.new_empty((), dtype=torch.int32)
+
+
+_dense_pass = operator("linear_bce_pass", lambda input, *rest: _fake_results(input.shape[0], *rest))
+_sparse_pass = operator("sparse_linear_bce_pass", _fake_sparse)
+
+
+def linear_bce_pass(input: Tensor, *rest: Any) -> Sequence[Tensor]:
+    """The loss, and its gradients by weight, bias and logits. Autograd does not see it."""
+    if input.layout is strided:
+        return _dense_pass(input, *rest)
+    *results, malformed = _sparse_pass(*csr_parts(input), input.shape, *rest)
+    if can_read(malformed) and malformed.item():
+        check_csr(input)
+    return results
+
+
+def _is_sparse(input: Tensor) -> bool:
+    return isinstance(input, Tensor) and input.layout is not strided  # torch.fx has proxies
 
 
 def _logits(input: Tensor, weight: Tensor, bias: Tensor | None, input_scale: float) -> Tensor:
@@ -48,7 +69,9 @@ def _logits(input: Tensor, weight: Tensor, bias: Tensor | None, input_scale: flo
         )
     dtype = result_dtype(input, weight, at_least_float32=True)
     with nullcontext() if traced else torch.autocast(input.device.type, enabled=False):
-        logits = input.to(dtype) @ weight[0].to(dtype) * input_scale
+        vector = weight[0].to(dtype)
+        dots = csr_product(input, vector) if _is_sparse(input) else input.to(dtype) @ vector
+        logits = dots * input_scale
     return logits if bias is None else logits + bias.reshape(())
 
 
@@ -66,6 +89,8 @@ class FusedLinearBCE(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, rest: Any) -> Tensor:
         gradients = PARAMETERS_AND_LOGITS if ctx.needs_input_grad[0] else PARAMETERS
+        if rest[3] == NONE:
+            gradients = NO_GRADIENTS
         loss, *ctx.ready_grads = linear_bce_pass(input, weight, bias, *rest, gradients)
         ctx.save_for_backward(input, weight, bias, *rest[:3])
         ctx.settings = rest[3:]
@@ -78,11 +103,21 @@ class FusedLinearBCE(torch.autograd.Function):
         tensors = ctx.saved_tensors
         by_input, _, by_bias, _ = wanted = ctx.needs_input_grad
         if needs_plain_backward(upstream):
+            input = tensors[0]
 
-            def plain(*views: Any) -> Tensor:
-                return _in_two_steps(*views, *ctx.settings, loss=bce_plain)
+            def plain(view: Tensor, *views: Any) -> Tensor:
+                return _in_two_steps(
+                    view if by_input else input, *views, *ctx.settings, loss=bce_plain
+                )
 
-            return *plain_backward(plain, tensors, wanted[:3], upstream), None
+            variables = input if by_input else None, *tensors[1:]  # a CSR matrix has no view
+            return *plain_backward(plain, variables, wanted[:3], upstream), None
+        if ctx.settings[0] == NONE:
+            *layer, sample_weight, pos_weight = tensors
+            factors = upstream if sample_weight is None else upstream * sample_weight
+            settings = SUM, *ctx.settings[1:], PARAMETERS
+            _, weight_grad, bias_grad, _ = linear_bce_pass(*layer, factors, pos_weight, *settings)
+            return None, weight_grad, bias_grad if by_bias else None, None
         if grads is None:
             gradients = PARAMETERS_AND_LOGITS if by_input else PARAMETERS
             grads = linear_bce_pass(*tensors, *ctx.settings, gradients)[1:]
@@ -123,8 +158,13 @@ def _fused(
         return _in_two_steps(input, weight, bias, *rest)
     if not (weight.requires_grad or input.requires_grad or wants_grad(bias)):
         return linear_bce_pass(input, weight, bias, *rest, NO_GRADIENTS)[0]
+    if input.layout is not strided:
+        # The second step's backward pass would add with atomics on a GPU, so even unreduced losses
+        # take the kernel, for a second pass.
+        if input.requires_grad:
+            return _in_two_steps(input, weight, bias, *rest)
     # In these cases the scale of each row's gradient is not known during the pass.
-    if reduction == NONE or (input.requires_grad and reduction == MEAN and len(options) == 4):
+    elif reduction == NONE or (input.requires_grad and reduction == MEAN and len(options) == 4):
         return _in_two_steps(input, weight, bias, *rest)
     return _apply(input, weight, bias, rest)
 

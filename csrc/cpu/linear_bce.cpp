@@ -1,10 +1,8 @@
 // Linear layer, loss and gradient on the CPU. A few rows at a time give their logits, their losses
 // and their share of the gradient while they are in the cache, so memory is read once.
-#include "jobs/linear_bce.h"
+#include "cpu/linear_bce.h"
 
-#include "cpu/bce.h"
 #include "cpu/lines.h"
-#include "cpu/parallel.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -28,7 +26,7 @@ class Pass {
         by_rows_(job.column_stride == 1),
         // Prefetching pays only for what the last-level cache does not already hold.
         prefetch_(job.loss.size * job.columns * sizeof(Stored) > (16 << 20)),
-        tiles_(job.loss, job.weight_grad.data) {
+        losses_(job) {
     const int64_t row_bytes = at_least<int64_t>(job.columns, 1) * sizeof(Stored);
     // In column order a tile's rows are a run in each column, which must be long to stream well.
     const int64_t fitting = by_rows_ ? at_least<int64_t>((16 << 10) / row_bytes / 16 * 16, 8)
@@ -46,11 +44,9 @@ class Pass {
       const auto lines =
           by_rows_ ? Lines<Stored, T>{data, rows, job_.columns, job_.row_stride, ahead}
                    : Lines<Stored, T>{data, job_.columns, rows, job_.column_stride, ahead};
-      find_logits(lines, rows);
-      total.loss = total.loss + tiles_.run(logits_, first, rows);
+      find_dots(lines, rows);
+      const T* grad = losses_.add(dots_, first, rows, total);
       if (!weight_grad) continue;
-      const T* grad = tiles_.grad(first);
-      total.bias_grad += tile_sum(rows, [&](int i) { return grad[i]; });
       if (by_rows_) {
         lines.add_scaled(grad, weight_grad, prefetch_);
       } else {
@@ -62,44 +58,22 @@ class Pass {
   }
 
  private:
-  void find_logits(const Lines<Stored, T>& lines, int rows) {
+  void find_dots(const Lines<Stored, T>& lines, int rows) {
     const T* weight = static_cast<const T*>(job_.weight.data);
     if (by_rows_) {
-      lines.dot(weight, logits_, false);
+      lines.dot(weight, dots_, false);
     } else {
-      memset(logits_, 0, rows * sizeof(T));
-      lines.add_scaled(weight, logits_, false);
+      memset(dots_, 0, rows * sizeof(T));
+      lines.add_scaled(weight, dots_, false);
     }
-    const T scale = T(job_.input_scale), bias = T(job_.bias.get_or(0));
-    CATFAST_HOT_LOOP
-    for (int i = 0; i < rows; ++i) logits_[i] = logits_[i] * scale + bias;
   }
 
   const LinearBceJob& job_;
   const bool by_rows_, prefetch_;
   int64_t tile_rows_;
-  BceTiles<T> tiles_;
-  alignas(64) T logits_[kTile];
+  RowLosses<T> losses_;
+  alignas(64) T dots_[kTile];
 };
-
-template <class Sum, class T>
-void add_blocks(const LinearBceJob& job, const T* partials, int64_t blocks, int64_t stride) {
-  const int64_t grain = ceil_div(1 << 17, blocks * kTile);
-  parallel_for(ceil_div(job.columns, kTile), grain, [&](int64_t begin, int64_t end) {
-    const Sum factor = Sum(job.column_factor());
-    for (int64_t first = begin * kTile; first < end * kTile; first += kTile) {
-      const int count = at_most<int64_t>(job.columns - first, kTile);
-      Sum sums[kTile];
-      convert_run(sums, partials + first, count);
-      for (int64_t block = 1; block < blocks; ++block) {
-        add_run(sums, partials + block * stride + first, count);
-      }
-      T* out = static_cast<T*>(job.weight_grad.data) + first;
-      CATFAST_HOT_LOOP
-      for (int i = 0; i < count; ++i) out[i] = T(sums[i] * factor);
-    }
-  });
-}
 
 template <class Stored, class T>
 void run(const LinearBceJob& job, Context& context) {

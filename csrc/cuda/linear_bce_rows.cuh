@@ -1,7 +1,8 @@
-// The loss of one row, from its dot product: what both ways through the linear layer share.
+// The loss of one row, from its dot product: what all ways through the linear layer share.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/in_flight.cuh"
+#include "cuda/reduce.cuh"
 #include "jobs/linear_bce.h"
 
 namespace catfast::CATFAST_TARGET {
@@ -38,5 +39,29 @@ class RowLoss {
   const Bce<T, BceLevel::kFull> formula_;
   const T input_scale_, bias_, grad_scale_;
 };
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
+    row_kernel(const __grid_constant__ LinearBceJob job, T* dots, int parts,
+               LinearBceTotal* totals) {
+  RowLoss<T> loss(job);
+  for (int64_t row = thread_in_grid(); row < job.loss.size; row += threads_in_grid()) {
+    T dot = 0;
+    in_flight<8>(
+        0, parts, 1, [&](int part) { return dots[part * job.loss.size + row]; },
+        [&](int, T part) { dot += part; });
+    dots[row] = loss.add(row, dot);
+  }
+  if (job.loss.reduced.data) hand_in(loss.total, totals, job);
+}
+
+// Part p of row r's dot product is dots[p * rows + r]. Leaves each row's gradient by its logit in
+// dots[row].
+template <class T>
+void find_row_losses(const LinearBceJob& job, T* dots, int parts, Context& context) {
+  launch_and_sum<LinearBceTotal>(row_kernel<T>,
+                                 resident_blocks(row_kernel<T>, ceil_div(job.loss.size, kThreads)),
+                                 job.loss.reduced.data, context, job, dots, parts);
+}
 
 }  // namespace catfast::CATFAST_TARGET

@@ -54,22 +54,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
   }
 }
 
-// Leaves each row's gradient by its logit in dots[row].
-template <class T>
-__global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
-    row_kernel(const __grid_constant__ LinearBceJob job, T* dots, int parts,
-               LinearBceTotal* totals) {
-  RowLoss<T> loss(job);
-  for (int64_t row = thread_in_grid(); row < job.loss.size; row += threads_in_grid()) {
-    T dot = 0;
-    in_flight<8>(
-        0, parts, 1, [&](int part) { return dots[part * job.loss.size + row]; },
-        [&](int, T part) { dot += part; });
-    dots[row] = loss.add(row, dot);
-  }
-  if (job.loss.reduced.data) hand_in(loss.total, totals, job);
-}
-
 // A block sums a strip of columns over every gridDim.y-th row. All those rows are equally far off
 // a pack's boundary, and the strip is moved left by as much.
 template <class Stored, class T>
@@ -144,9 +128,7 @@ const T* find_losses(const LinearBceJob& job, Context& context) {
   const auto kernel = dot_kernel<Stored, T>;
   const int blocks = at_least(resident_blocks(kernel, row_blocks * parts) / parts, 1);
   launch(kernel, {blocks, kThreads, parts}, context, job, length, dots);
-  launch_and_sum<LinearBceTotal>(row_kernel<T>,
-                                 resident_blocks(row_kernel<T>, ceil_div(rows, kThreads)),
-                                 job.loss.reduced.data, context, job, dots, parts);
+  find_row_losses(job, dots, parts, context);
   return dots;
 }
 

@@ -13,6 +13,7 @@
   X(pool_norm, PoolNormJob)                  \
   X(pool_norm_backward, PoolNormBackwardJob) \
   X(sparse_adam, SparseAdamJob)              \
+  X(sparse_linear_bce, SparseLinearBceJob)   \
   X(square_sum, SquareSumJob)
 
 // Those that only the CPU has. Their callers steer other devices around them.
