@@ -119,6 +119,7 @@ def _in_two_steps(
     options: Sequence[float],
     input_scale: float,
     autocast: torch.dtype | None,
+    *,
     loss: Any = bce,
 ) -> Tensor:
     traced = is_traced()
@@ -154,7 +155,8 @@ class FusedManyLabels(torch.autograd.Function):
         if needs_plain_backward(upstream):
 
             def plain(*layer: Any) -> Tensor:
-                return _in_two_steps(*layer, *tensors[3:], *ctx.settings, bce_plain)
+                arguments = *layer, *tensors[3:], *ctx.settings
+                return _in_two_steps(*arguments, loss=bce_plain)
 
             return *plain_backward(plain, tensors[:3], wanted, upstream), None
         grads, divisor = ready or _loss_and_grads(tensors, ctx.settings, wanted)[1:]

@@ -76,17 +76,18 @@ template <class T>
 class Side {
  public:
   Side(const LayerMatrix& matrix, const Gradient<T>& grad, int64_t features, const TiledAxis& axis,
-       const TiledAxis& other)
+       bool is_used_little)
       : matrix_(matrix),
         grad_(grad),
         features_(features),
         axis_(axis),
         // A copy is aligned and compact, which pays if it is used often.
-        reads_in_place_(is_whole() && matrix.dtype == kDtypeOf<T> && matrix.column_stride == 1 &&
-                        other.size <= 32),
-        sums_in_place_(is_whole() && !grad.rounded()),
-        values_(axis.largest(), features),
-        sums_(grad.is_wanted() && !sums_in_place_ ? axis.largest() : 0, features) {}
+        reads_in_place_(is_usable() && matrix.dtype == kDtypeOf<T> && matrix.column_stride == 1 &&
+                        is_used_little),
+        sums_in_place_(is_usable() && !grad.rounded()),
+        values_(reads_in_place_ ? 0 : axis.largest(), features),
+        sums_(grad.is_wanted() && !sums_in_place_ ? axis.largest() : 0, features),
+        spare_(axis.largest() * kLanes<T>) {}
 
   int64_t first = -1, count = 0;
   Rows<const T> values;
@@ -95,7 +96,7 @@ class Side {
   bool load(int64_t tile) {
     if (first == tile * axis_.tile) return false;
     first = tile * axis_.tile, count = axis_.length(tile);
-    if (reads_in_place_ && count % 4 == 0) {
+    if (reads_in_place_) {
       values =
           Rows<const T>{static_cast<const T*>(matrix_.data), matrix_.row_stride}.from(first, 0);
     } else {
@@ -120,14 +121,18 @@ class Side {
     const Rows<T> sums = sums_in_place_ ? place(step) : sums_.rows();
     const bool starts = step.is_first && (step.is_fresh || !sums_in_place_);
     const Rows<const T> start{starts ? nullptr : sums.data, sums.stride};
-    Product<T>{sums, start, left, row_stride, depth_stride, right.values}.run(count, right.count,
-                                                                              features_);
+    const Product<T> product{sums, start, left, row_stride, depth_stride, right.values};
+    if (features_ < kLanes<T>) {
+      product.run(count, right.count, features_);  // between padded copies
+    } else {
+      product.run_exactly(count, right.count, features_, spare_);
+    }
     if (step.is_last && !sums_in_place_) hand_in(step);
   }
 
  private:
   // Whether the products can take the rows as they are.
-  bool is_whole() const { return features_ % kLanes<T> == 0 && matrix_.scale == 1; }
+  bool is_usable() const { return features_ >= kLanes<T> && matrix_.scale == 1; }
 
   Rows<T> place(Step step) const { return {grad_.copy(step.copy) + first * features_, features_}; }
 
@@ -177,6 +182,7 @@ class Side {
   const TiledAxis& axis_;
   const bool reads_in_place_, sums_in_place_;
   const Room<T> values_, sums_;
+  const Array<T> spare_;
 };
 
 // What all tasks share.
@@ -204,9 +210,12 @@ class Worker {
       : pass_(pass),
         job_(pass.job),
         plan_(pass.plan),
-        input_(job_.input, pass.input_grad, job_.features, plan_.rows, plan_.labels),
-        weight_(job_.weight, pass.weight_grad, job_.features, plan_.labels, plan_.rows),
-        turned_(job_.features, plan_.labels.largest()),
+        takes_dots_(at_most(plan_.rows.size, plan_.labels.size) <=
+                    at_most<int64_t>(job_.features / 16, 8)),
+        input_(job_.input, pass.input_grad, job_.features, plan_.rows, plan_.labels.size <= 32),
+        weight_(job_.weight, pass.weight_grad, job_.features, plan_.labels,
+                takes_dots_ && plan_.rows.size <= 32),
+        turned_(takes_dots_ ? 0 : job_.features, plan_.labels.largest()),
         logits_(plan_.rows.largest(), plan_.labels.largest()),
         targets_(job_.entries.count ? tile_size() : 0),
         loss_(job_.loss, job_.input.grad.data || job_.weight.grad.data || job_.bias_grad.data) {
@@ -223,9 +232,7 @@ class Worker {
       double bias_sums[kWidest] = {};
       for (int64_t row_tile = rows.begin; row_tile < rows.end; ++row_tile) {
         input_.load(row_tile);
-        Product<T>{logits_.rows(),       {bias_, 0}, input_.values.data,
-                   input_.values.stride, 1,          turned_.rows()}
-            .run(input_.count, job_.features, weight_.count);
+        make_logits();
         const Rows<const T> grads = differentiate(row_tile, label_tile, total);
         input_.add_product(grads.data, grads.stride, 1, weight_,
                            {rows.copy, round == 0 && label_tile == labels.begin, true, true});
@@ -254,10 +261,22 @@ class Worker {
 
   void load_labels(int64_t tile) {
     if (!weight_.load(tile)) return;
-    transpose<T>(turned_.rows(), weight_.values, weight_.count, job_.features);
+    if (!takes_dots_) transpose<T>(turned_.rows(), weight_.values, weight_.count, job_.features);
     const Operand& bias = job_.bias;
     for (int64_t i = 0; bias.data && i < weight_.count; ++i) {
       bias_[i] = bias.at_offset<T>((weight_.first + i) * bias.strides[0]);
+    }
+  }
+
+  void make_logits() const {
+    const Rows<const T> input = input_.values;
+    if (takes_dots_) {
+      dot_products<T>(logits_.rows(), bias_, input, weight_.values, input_.count, job_.features,
+                      weight_.count);
+    } else {
+      const Product<T> product{logits_.rows(), {bias_, 0}, input.data,
+                               input.stride,   1,          turned_.rows()};
+      product.run(input_.count, job_.features, weight_.count);
     }
   }
 
@@ -295,6 +314,7 @@ class Worker {
   const Pass<T>& pass_;
   const ManyLabelsJob& job_;
   const LabelPlan& plan_;
+  const bool takes_dots_;
   Side<T> input_, weight_;
   const Room<T> turned_, logits_;
   Array<T> targets_;

@@ -45,6 +45,21 @@ struct Product {
     }
   }
 
+  // For rows that have at least one vector, and nothing after them that may be touched. Their last
+  // vector, which overlaps the one before, waits in `spare` until that has been done.
+  void run_exactly(int64_t rows, int64_t depth, int64_t columns, T* spare) const {
+    if (columns % L == 0) return run(rows, depth, columns);
+    Product last = *this;
+    last.result = {spare, L};
+    if (start.data) last.start = start.from(0, columns - L);
+    last.right = right.from(0, columns - L);
+    last.run(rows, depth, L);
+    run(rows, depth, columns / L * L);
+    for (int64_t row = 0; row < rows; ++row) {
+      store<T>(load_as<T>(last.result[row]), result[row] + columns - L);
+    }
+  }
+
  private:
   // A block's sums fill three quarters of the registers, and a panel of `right` stays in the
   // first-level cache.
@@ -91,6 +106,39 @@ struct Product {
     return first;
   }
 };
+
+// result = start + left × rightᵀ, with vectors along the sums. That needs no transpose and wastes
+// no lanes on a narrow result, but each element ends in a sum across lanes. `start` is one row, and
+// `depth` at least a vector.
+template <class T>
+void dot_products(Rows<T> result, const T* start, Rows<const T> left, Rows<const T> right,
+                  int64_t rows, int64_t depth, int64_t columns) {
+  constexpr int L = kLanes<T>, kRows = 4, kColumns = 2;
+  const int64_t whole = depth / L * L;
+  for (int64_t column = 0; column < columns; column += kColumns) {
+    for (int64_t row = 0; row < rows; row += kRows) {
+      // At an edge, the last row or column is done again.
+      const auto row_at = [&](int r) CATFAST_INLINE_LAMBDA { return at_most(row + r, rows - 1); };
+      const auto column_at = [&](int c)
+                                 CATFAST_INLINE_LAMBDA { return at_most(column + c, columns - 1); };
+      const auto product = [&](int r, int c, int64_t i) CATFAST_INLINE_LAMBDA {
+        return load_as<T>(left[row_at(r)] + i) * load_as<T>(right[column_at(c)] + i);
+      };
+      Vector<T> sums[kRows][kColumns] = {};
+      for (int64_t i = 0; i < whole; i += L) {
+        unrolled<kRows, kColumns>([&](int r, int c)
+                                      CATFAST_INLINE_LAMBDA { sums[r][c] += product(r, c, i); });
+      }
+      unrolled<kRows, kColumns>([&](int r, int c) CATFAST_INLINE_LAMBDA {
+        if (whole < depth) {
+          const auto is_done = lane_numbers<T>() < T(whole + L - depth);
+          sums[r][c] += is_done ? Vector<T>{} : product(r, c, depth - L);
+        }
+        result[row_at(r)][column_at(c)] = start[column_at(c)] + lane_sum<T>(sums[r][c]);
+      });
+    }
+  }
+}
 
 // Writes the transpose of `from`. Both counts are rounded up to multiples of 4.
 template <class T>

@@ -88,8 +88,9 @@ def check(*arguments, precision=None, **options):
             assert_near(ours, theirs, ulps=32, floor=largest)
 
 
-# Among them: rows that end within a vector, several rounds along either axis, and nothing.
-SHAPES = [(1, 1, 2), (5, 7, 3), (8, 64, 700), (1500, 19, 5), (130, 300, 270), (0, 4, 3), (3, 4, 0)]
+# Among them: few rows, few labels, rows that end within a vector, and nothing.
+SHAPES = [(1, 1, 2), (5, 7, 3), (3, 64, 701), (201, 53, 3), (1500, 19, 5), (130, 300, 270)]
+SHAPES += [(0, 4, 3), (3, 4, 0)]
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
