@@ -19,7 +19,8 @@ from catfast.reporting.cells import csv_cell
 def predict(
     model: ModelFile,
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Photos, folders of photos, or tables.")
+        list[Path],
+        Argument(metavar="INPUT...", help="Photos, folders, tables, or texts, one a line."),
     ],
     threshold: Threshold = None,
     id_column: Annotated[

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catfast.data.disk import Pixels
 from catfast.data.examples import PARTS, Examples, Skipped, UnlabelledError, report_skipped
 from catfast.data.labels import Classes, choose_classes
 from catfast.data.options import ReadOptions
 from catfast.data.protocol import Preprocessing, preprocessing_class
 from catfast.data.sources import Reader, find_readers, read_for, scoring_reader
+from catfast.data.sparse import Features
 from catfast.data.splits import Parts, Splitter, join_groups
 from catfast.errors import CatfastError
 
@@ -61,7 +61,7 @@ class Dataset:
         """The part that the results are about: test, if there is one."""
         return next(reversed(self.parts))
 
-    def features(self, preprocessing: Preprocessing, options: ReadOptions) -> dict[str, Pixels]:
+    def features(self, preprocessing: Preprocessing, options: ReadOptions) -> dict[str, Features]:
         return {part: preprocessing.transform(e.inputs, options) for part, e in self.parts.items()}
 
     def folds(self, count: int, seed: int) -> Iterator["Dataset"]:

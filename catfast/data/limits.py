@@ -14,8 +14,8 @@ MAX_IMAGE_SIDE = 1024
 """Of the pictures that a model sees. Photos are reduced to the model's size as they are read."""
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 20_000_000
-MAX_CATEGORIES = 1_000
 MAX_FEATURES = 50_000
+"""Of the columns that are coded densely."""
 
 
 @functools.cache

@@ -78,6 +78,7 @@ class ColumnOptions(Options):
     ignore: Annotated[Sequence[str | int], _repeatable("COLUMN", "leave out")] = ()
     categorical: Annotated[Sequence[str | int], _repeatable("COLUMN", "read as categories")] = ()
     numeric: Annotated[Sequence[str | int], _repeatable("COLUMN", "keep as numbers")] = ()
+    text: Annotated[Sequence[str | int], _repeatable("COLUMN", "read as free text")] = ()
     group: Annotated[str | int | None, Option("COLUMN", _GROUP, parse=str, compared=True)] = None
     time: Annotated[str | int | None, Option("COLUMN", _TIME, parse=str, compared=True)] = None
 

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum, auto
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from catfast.data.disk import Pixels
 from catfast.data.examples import Examples, Inputs, Skipped
 from catfast.data.options import ReadOptions
+from catfast.data.sparse import Features
 from catfast.errors import CatfastError
 from catfast.schema import Stored
 
@@ -20,6 +21,21 @@ _CLASSES = {
     IMAGE: "catfast.data.pictures.preprocessing:ImagePreprocessing",
     TABLE: "catfast.data.tables.preprocessing:TablePreprocessing",
 }
+
+
+class Role(IntEnum):
+    """What a feature of a table stands for. The last two are sparse, and come after the others."""
+
+    NUMBER = auto()
+    """A standard score."""
+    INDICATOR = auto()
+    """0 or 1."""
+    WAVE = auto()
+    """A sine or cosine of a time."""
+    CATEGORY = auto()
+    """One of many in its column."""
+    TERM = auto()
+    """A word, a pair of words or a character n-gram."""
 
 
 class Shown(NamedTuple):
@@ -97,12 +113,16 @@ class Preprocessing(Stored, ABC):
         )
 
     @abstractmethod
-    def transform(self, inputs: Any, options: ReadOptions) -> Pixels: ...
+    def transform(self, inputs: Any, options: ReadOptions) -> Features: ...
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """Of one example's features."""
+
+    def roles(self) -> np.ndarray | None:
+        """The `Role` of each feature, if they differ in that way."""
+        return None
 
     @staticmethod
     @abstractmethod

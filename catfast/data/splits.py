@@ -162,9 +162,14 @@ def join_groups(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Numbers that are equal for examples which either numbering links, however indirectly."""
     if _count(other) == len(other):
         return one
+    left, right = (np.unique(each, return_inverse=True)[1] for each in (one, other))
+    return linked(left, right + len(one), 2 * len(one))[left]
+
+
+def linked(left: np.ndarray, right: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` things, equal for those that a chain of these pairs joins."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    left, right = (np.unique(each, return_inverse=True)[1] for each in (one, other))
-    links = coo_array((np.ones(len(one)), (left, right + len(one))), shape=(2 * len(one),) * 2)
-    return connected_components(links, directed=False)[1][left]
+    links = coo_array((np.ones(len(left)), (left, right)), shape=(count, count))
+    return connected_components(links, directed=False)[1]

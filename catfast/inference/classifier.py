@@ -45,7 +45,8 @@ class Classifier:
         """The probability of the positive class for each picture or row, shaped (N,).
 
         Takes paths of files and folders, PIL images, arrays, a DataFrame, a dict of columns,
-        or one row or several, as values or as dicts.
+        or one row or several, as values or as dicts. If the model's only input is text, strings in
+        a list are messages, never paths.
         """
         batches = [np.empty(0)]
         for item in self.stream(inputs, ReadOptions(**reading)):

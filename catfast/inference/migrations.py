@@ -19,5 +19,6 @@ def _table_from_1(preprocessing: dict[str, Any]) -> dict[str, Any]:
     for number in preprocessing["numbers"]:
         number.update(unit=None, blank_share=0.0, codes=[], bulk=[], span=[])
     for column in preprocessing["categories"]:
-        column.update(respells=False)
-    return preprocessing | {"decimal": None, "single_quotes": False}
+        column.update(respells=False, shares=[])
+    columns: dict[str, Any] = {"dates": [], "sparse_categories": [], "texts": []}
+    return preprocessing | columns | {"decimal": None, "single_quotes": False}

@@ -1,14 +1,16 @@
 """Running a model in torch."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from catfast.data.disk import DiskPixels, Pixels
+from catfast.data.sparse import Features, SparseRows
 from catfast.errors import OnNotice
 from catfast.inference.devices import choose_device
 from catfast.inference.scorers import LinearScorer, Scorer
 from catfast.models import Architecture
-from catfast.models.base import Model
+from catfast.models.base import Model, Rows, as_tensor
 from catfast.models.kinds import build
 from catfast.models.prediction import find_evidence, predict_logits
 
@@ -30,11 +32,12 @@ class NetworkScorer:
         state = self.module.state_dict()
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
 
-    def logits(self, features: Pixels) -> np.ndarray:
+    def logits(self, features: Features) -> np.ndarray:
         return predict_logits(self.module, as_inputs(features)).double().numpy()
 
-    def evidence(self, features: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
-        return find_evidence(self.module, as_tensor(features), as_tensor(is_positive)).numpy()
+    def evidence(self, features: np.ndarray | SparseRows, is_positive: np.ndarray) -> Any:
+        found = find_evidence(self.module, as_tensor(features), as_tensor(is_positive)).numpy()
+        return features.with_values(found) if isinstance(features, SparseRows) else found
 
     def move_to(self, device: object, notice: OnNotice) -> None:
         self.module.to(choose_device(str(device), notice))
@@ -48,9 +51,5 @@ def scorer_for(module: Model) -> Scorer:
     return network
 
 
-def as_inputs(features: Pixels) -> torch.Tensor | DiskPixels:
-    return features if isinstance(features, DiskPixels) else as_tensor(features)
-
-
-def as_tensor(array: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(array if array.flags.writeable else array.copy())
+def as_inputs(features: Features) -> Rows:
+    return as_tensor(features) if isinstance(features, np.ndarray) else features

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from catfast.data.sparse import SparseRows
 from catfast.errors import OnNotice
 from catfast.models import Architecture
 
@@ -17,8 +18,8 @@ class Scorer(Protocol):
 
     def logits(self, features: Any) -> np.ndarray: ...
 
-    def evidence(self, features: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
-        """As `Model.evidence`."""
+    def evidence(self, features: Any, is_positive: np.ndarray) -> Any:
+        """As `Model.evidence`. `SparseRows` give `SparseRows` with the same cells."""
 
     def move_to(self, device: object, notice: OnNotice) -> None: ...
 
@@ -40,15 +41,20 @@ class LinearScorer:
         if {name: array.shape for name, array in self.weights.items()} != expected:
             raise ValueError("its weights do not fit its architecture")
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
+    def logits(self, features: np.ndarray | SparseRows) -> np.ndarray:
         weight = self.weights["linear.weight"][0]
         offset = self.weights["linear.bias"][0] - (self.weights["centre"] * weight).sum(dtype=float)
+        if isinstance(features, SparseRows):
+            return (features.matrix @ weight).astype(float) + offset
         # einsum, because the threads of BLAS would spin beside those that read the file.
         return np.einsum("ij,j->i", features, weight).astype(float) + offset
 
-    def evidence(self, features: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
-        terms = (features - self.weights["centre"]) * self.weights["linear.weight"]
-        return np.where(is_positive[:, None], terms, -terms)
+    def evidence(self, features: np.ndarray | SparseRows, is_positive: np.ndarray) -> Any:
+        weight, signs = self.weights["linear.weight"][0], np.where(is_positive, 1, -1)
+        if isinstance(features, SparseRows):
+            cells = features.matrix
+            return features.with_values(cells.data * weight[cells.indices] * signs[features.rows()])
+        return (features - self.weights["centre"]) * weight * signs[:, None]
 
     def move_to(self, device: object, notice: OnNotice) -> None:
         """It stays on the CPU."""

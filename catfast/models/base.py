@@ -1,21 +1,44 @@
 """What the trainer asks of every model."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from catfast.data.disk import DiskPixels
+from catfast.data.sparse import SparseRows
 from catfast.models.architecture import Architecture
 from catfast.nn.functional import binary_cross_entropy_with_logits
 
+Rows = Tensor | DiskPixels | SparseRows
+"""Examples, of which `as_tensor` makes a batch for a model."""
+
+
+def as_tensor(rows: Rows | np.ndarray) -> Tensor:
+    """It shares their memory. `SparseRows` become a sparse CSR tensor."""
+    if isinstance(rows, SparseRows):
+        starts, columns, values = map(as_tensor, rows.arrays())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse")  # That these tensors are in beta.
+            return torch.sparse_csr_tensor(
+                starts, columns, values, rows.shape, check_invariants=False
+            )
+    if isinstance(rows, Tensor):
+        return rows
+    array = np.asarray(rows)
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
+
 
 class TensorData(NamedTuple):
-    inputs: Tensor | DiskPixels
+    inputs: Rows
     """uint8 pictures (N, H, W, C), or float32 rows (N, D) that are already scaled and coded."""
     labels: Tensor
     """Zeros and ones, (N,)."""
+    roles: np.ndarray | None = None
+    """For a table, the `Role` of each feature."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -25,7 +48,7 @@ class TensorData(NamedTuple):
 T = TypeVar("T")
 Optimize = Callable[["Model", TensorData, TensorData], T]
 """Trains a model by the run's recipe, given training and validation data."""
-Predict = Callable[[nn.Module, Tensor | DiskPixels], Tensor]
+Predict = Callable[[nn.Module, Rows], Tensor]
 
 
 class Model(nn.Module):
@@ -61,7 +84,9 @@ class Model(nn.Module):
     def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
         """How much each part of each input speaks for its answer, which is +1 or -1 in `signs`.
 
-        Shaped like the inputs, or a coarser grid over them. By default it is the gradient's size.
+        For pictures it is shaped like the inputs, or is a coarser grid over them. By default it is
+        the gradient's size. A table's model overrides that with each feature's part of the logit,
+        less that of a row of zeros, times the sign: (N, D), or a value for each sparse cell.
         """
         inputs = inputs.float().requires_grad_()
         return torch.autograd.grad(self.logits(inputs).sum(), inputs)[0].abs()

@@ -43,6 +43,8 @@ class Logistic(Model):
         self.linear.weight.div_(spread)
 
     def logits(self, inputs: Tensor) -> Tensor:
+        if inputs.is_sparse_csr:  # A table's centre is zero.
+            return inputs @ self.linear.weight[0] + self.linear.bias
         return self.linear((inputs.flatten(1) - self.centre).mul_(self.scale)).squeeze(1)
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
@@ -52,9 +54,13 @@ class Logistic(Model):
             weight = weight.lerp(weight.view(self.input_shape).flip(1).view_as(weight), 0.5)
         # Centring through the bias leaves the inputs as they are, so pixels stay uint8.
         bias = torch.addmv(self.linear.bias, weight, self.centre, alpha=-self.scale)
-        return linear_bce(inputs.flatten(1), weight, bias, labels, input_scale=self.scale)
+        rows = inputs if inputs.is_sparse_csr else inputs.flatten(1)
+        return linear_bce(rows, weight, bias, labels, input_scale=self.scale)
 
     def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
+        if inputs.is_sparse_csr:
+            weights = self.linear.weight[0, inputs.col_indices()]
+            return inputs.values() * weights * signs.repeat_interleave(inputs.crow_indices().diff())
         terms = (inputs.flatten(1) - self.centre) * self.linear.weight * self.scale
         return (terms * signs[:, None]).view(inputs.shape)
 

@@ -8,24 +8,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from catfast.data.disk import DiskPixels, blocks
-from catfast.models.base import Block, Model
+from catfast.data.disk import blocks
+from catfast.data.sparse import SparseRows
+from catfast.models.base import Block, Model, Rows, as_tensor
 
 # About forty 64 x 64 colour pictures: on a CPU their activations still fit in the cache.
 _VALUES_A_BATCH = 2**19
 
 
 @torch.no_grad()
-def predict_logits(module: nn.Module, inputs: Tensor | DiskPixels) -> Tensor:
+def predict_logits(module: nn.Module, inputs: Rows) -> Tensor:
     """The module's outputs in eval mode, computed on its device and returned on the CPU."""
     device = next(module.parameters()).device
     enlarged = [part.values_an_example for part in module.modules() if isinstance(part, Block)]
-    values_an_example = max([math.prod(inputs.shape[1:]), *enlarged])
+    stored = inputs.cells_a_row if isinstance(inputs, SparseRows) else math.prod(inputs.shape[1:])
+    values_an_example = max([1, stored, *enlarged])
     values_a_batch = _VALUES_A_BATCH * (1 if device.type == "cpu" else 16)
     length = max(1, values_a_batch // values_an_example)
     with _predicting(module, device):
         for index, batch in enumerate(blocks(inputs, length)):
-            output = module(torch.as_tensor(batch).to(device))
+            output = module(as_tensor(batch).to(device))
             # Small results kept between each batch's large blocks would stop malloc reusing those.
             if index == 0:
                 outputs = output.new_empty(len(inputs), *output.shape[1:])

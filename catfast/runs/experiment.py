@@ -7,15 +7,16 @@ import numpy as np
 import torch
 
 from catfast.data.dataset import Dataset, prepare
-from catfast.data.disk import DiskPixels, Pixels
+from catfast.data.disk import DiskPixels
 from catfast.data.options import ReadOptions
+from catfast.data.sparse import Features
 from catfast.errors import CatfastError, CatfastWarning
 from catfast.inference.classifier import Classifier
-from catfast.inference.network import as_inputs, as_tensor, scorer_for
+from catfast.inference.network import as_inputs, scorer_for
 from catfast.inference.scorers import LinearScorer
 from catfast.metrics import Answers
 from catfast.models import KINDS
-from catfast.models.base import TensorData
+from catfast.models.base import TensorData, as_tensor
 from catfast.models.kinds import check_inputs, check_settings, default_kinds, kind_named
 from catfast.models.settings import Settings
 from catfast.options import flag
@@ -109,7 +110,7 @@ class Experiment:
         self,
         name: str,
         dataset: Dataset,
-        features: dict[str, Pixels],
+        features: dict[str, Features],
         reading: ReadOptions,
         checkpoints: Checkpoints,
         folds: list[Fold],
@@ -146,14 +147,15 @@ class Experiment:
         return Outcome(classifier, trained, answers, folds, sample.source), logits
 
     def _train(
-        self, name: str, dataset: Dataset, features: dict[str, Pixels], checkpoints: Checkpoints
+        self, name: str, dataset: Dataset, features: dict[str, Features], checkpoints: Checkpoints
     ) -> Trained:
+        roles = dataset.preprocessing.roles()
         parts = {
-            part: TensorData(as_inputs(features[part]), as_tensor(targets))
+            part: TensorData(as_inputs(features[part]), as_tensor(targets), roles)
             for part, targets in dataset.targets.items()
         }
         train, settings = parts["train"], self.options.only(Settings)
-        validation = parts.get("validation", TensorData(train.inputs[:0], train.labels[:0]))
+        validation = parts.get("validation", TensorData(train.inputs[:0], train.labels[:0], roles))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", CatfastWarning)
             trained = train_model(

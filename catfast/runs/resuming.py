@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from catfast.data.disk import blocks
+from catfast.data.sparse import SparseRows
 from catfast.errors import CatfastError, listing
 from catfast.options import declared
 from catfast.runs.experiment import Experiment
@@ -45,7 +46,7 @@ def identity(experiment: Experiment) -> dict[str, Any]:
     for part, array in experiment.features.items():
         digest = hashlib.sha256(str(array.shape).encode())
         digest.update(targets[part].astype(np.uint8).tobytes())
-        for block in blocks(array):
+        for block in array.arrays() if isinstance(array, SparseRows) else blocks(array):
             digest.update(np.ascontiguousarray(block).data)
         digests[part] = digest.hexdigest()
     # Features and targets are the same whatever the units and names, but the saved models are not.

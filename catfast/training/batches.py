@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from catfast.data.disk import DiskPixels
-from catfast.models.base import TensorData
+from catfast.data.sparse import SparseRows
+from catfast.models.base import TensorData, as_tensor
 from catfast.models.recipe import Recipe
 from catfast.training import ranks
 from catfast.training.augment import Augmenter
@@ -28,7 +29,7 @@ class Batches:
         self.device = device
         self.steps = math.ceil(len(train.labels) / recipe.batch_size)
         inputs = train.inputs
-        self.inputs = inputs if isinstance(inputs, DiskPixels) else place(inputs, device)
+        self.inputs = place(inputs, device) if isinstance(inputs, Tensor) else inputs
         self.labels = train.labels.to(device, torch.float32)
         self.labels = self.labels + recipe.label_smoothing * (0.5 - self.labels)
         everyone = torch.arange(len(train.labels))
@@ -64,6 +65,8 @@ class Batches:
         inputs = self.inputs
         if isinstance(inputs, DiskPixels):
             return map(torch.from_numpy, inputs.batches(batches.numpy()))
+        if isinstance(inputs, SparseRows):
+            return (as_tensor(inputs[rows]) for rows in batches.numpy())
         return (inputs.index_select(0, rows) for rows in batches.to(inputs.device))
 
 

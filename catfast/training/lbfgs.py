@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from catfast.errors import CatfastError, notice_as_warning
-from catfast.models.base import Model, TensorData
+from catfast.models.base import Model, TensorData, as_tensor
 from catfast.models.lr import Logistic
 from catfast.models.recipe import Recipe
 from catfast.training.hardware import place
@@ -61,8 +61,8 @@ def _solve(
 ) -> "LogisticFit":
     from catfast.linear.lbfgs import fit_logistic
 
-    assert isinstance(train.inputs, torch.Tensor)
-    inputs = place(train.inputs, device).flatten(1)
+    inputs = as_tensor(train.inputs)
+    inputs = inputs.to(device) if inputs.is_sparse_csr else place(inputs, device).flatten(1)
     labels = train.labels.to(inputs.device, torch.float32)
     positives = labels.mean()
     balance = 0.5 / torch.where(labels > 0, positives, 1 - positives) if recipe.balanced else None

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import torch
 
-from catfast.data.disk import DiskPixels
 from catfast.data.protocol import input_kind
 from catfast.errors import CatfastError
-from catfast.models.base import Model, TensorData
+from catfast.models.base import Model, Rows, TensorData
 from catfast.models.kinds import build, check_inputs, check_settings, kind_named
 from catfast.models.prediction import predict_logits
 from catfast.models.recipe import Recipe
@@ -83,7 +82,7 @@ def _resolved(settings: Settings, recipe: Recipe) -> Settings:
     )
 
 
-def _predict(module: torch.nn.Module, inputs: torch.Tensor | DiskPixels) -> torch.Tensor:
+def _predict(module: torch.nn.Module, inputs: Rows) -> torch.Tensor:
     return torch.cat(ranks.in_shares(lambda share: predict_logits(module, share), inputs))
 
 

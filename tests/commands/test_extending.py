@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pytest
 
 import catfast
-from catfast.data.tables.encoders import ENCODERS, Encoder
+from catfast.data.tables.encoders import ENCODERS, DenseEncoder
 from catfast.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::catfast.errors.CatfastWarning")
@@ -38,7 +38,7 @@ def test_the_manuals_new_model_trains_and_predicts(table, tmp_path):
 
 
 @dataclass(frozen=True)
-class LengthEncoder(Encoder):
+class LengthEncoder(DenseEncoder):
     usual: float
 
     key, title = "lengths", "length columns"

@@ -36,9 +36,20 @@ def customers(count=80, seed=0):
         region = draw.choice(["north", "south", "Zürich"])
         bought = income + 2000 * (region == "north") + draw.gauss(0, 800) > 5500
         age = "" if index % 9 == 4 else str(draw.randint(18, 80))
-        name = f"Number {index}, the {draw.choice(['elder', 'younger'])}"
+        name = f"{draw.choice(['Elder', 'Younger'])}, N{index}"
         rows.append([str(700 + 3 * index), name, age, str(income), region, ["no", "yes"][bought]])
     return rows
+
+
+def messages(count=200, script="abcdefghijklmnop", length=8, seed=0):
+    """Texts of made-up words, and their labels. Spam has "prize" among them, and ham "lunch"."""
+    draw = random.Random(seed)
+    words = ["".join(draw.choices(script, k=draw.randint(3, 6))) for _ in range(300)]
+    labels = [draw.choice(["ham", "ham", "spam"]) for _ in range(count)]
+    texts = [draw.choices(words, k=length - 1) for _ in labels]
+    for text, label in zip(texts, labels, strict=True):
+        text.insert(draw.randrange(length), "prize" if label == "spam" else "lunch")
+    return list(map(" ".join, texts)), labels
 
 
 def as_csv(rows, **dialect):

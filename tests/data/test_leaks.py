@@ -125,7 +125,7 @@ def test_a_column_that_is_merely_good_is_not():
         ("breast_cancer.csv", "diagnosis", ["id"]),
         ("spambase.data", 57, []),
         ("bank.csv", "y", []),
-        ("titanic.csv", "Survived", ["PassengerId", "Name", "Ticket", "Cabin"]),
+        ("titanic.csv", "Survived", ["PassengerId", "Ticket", "Cabin"]),
         ("creditcard_small.csv", "Class", []),
         ("bank_loan.xlsx", "Personal Loan", ["ID"]),
     ],

@@ -19,7 +19,7 @@ def read_column(name, cells, **options):
 def kind_of(dataset, name):
     if name in dataset.left_out:
         return dataset.left_out[name]
-    return dataset.parts["train"].inputs.kinds[name].key
+    return next(column.key for column in dataset.preprocessing.columns if column.name == name)
 
 
 @pytest.mark.parametrize(
@@ -56,15 +56,15 @@ def test_numbers_as_people_write_them(text, expected):
         ("salary", RANDOM.permutation(10**6)[:COUNT], "numbers"),
         ("acid", RANDOM.normal(size=COUNT), "numbers"),
         ("shop_id", ["a", "b", "c"] * 40, "categories"),
-        ("email", [f"u{i}@example.org" for i in range(COUNT)], "identifier or free text"),
+        ("email", [f"u{i}@example.org" for i in range(COUNT)], "identifier or name"),
         ("when", [f"2024-01-{i % 28 + 1:02}" for i in range(COUNT)], "dates"),
-        ("cabin", [f"C{i}" if i % 4 == 0 else " ?" for i in range(COUNT)], "identifier or free"),
+        ("cabin", [f"C{i}" if i % 4 == 0 else " ?" for i in range(COUNT)], "identifier or name"),
         ("rare", [f"C{i % 7}" if i % 400 == 399 else "NA" for i in range(4000)], "categories"),
         ("blank", [None] * COUNT, "empty"),
         ("tags", [[1], [2]] * 60, "values of type list"),
         ("ticked", [1.0, None, None] * 40, "categories"),
         ("height", [str(i / 7) if i % 3 else "unknown" for i in range(COUNT)], "numbers"),
-        ("city", [f"c{i % 1001}" for i in range(4000)], "more different values than the limit"),
+        ("city", [f"c{i % 1001}" for i in range(4000)], "sparse_categories"),
     ],
 )
 def test_kinds_of_column(name, cells, kind):
@@ -89,8 +89,8 @@ def test_the_user_overrules_the_kinds():
     assert kind_of(read_column("zip", zips, categorical=["ZIP"])[0], "zip") == "categories"
     assert kind_of(read_column("zip", zips, ignore=[0])[0], "zip") == "on request"
     assert kind_of(read_column("day", np.arange(COUNT), numeric="day")[0], "day") == "numbers"
-    with pytest.raises(CatfastError, match="limit is 1,000 categories"):
-        read_column("zip", np.arange(2000), categorical=["zip"])
+    many = read_column("zip", np.arange(2000), categorical=["zip"])[0]
+    assert kind_of(many, "zip") == "sparse_categories"
     dataset, _ = read_column("age", [20, 30, 40, -999] * 30, missing=["-999"], test=0, validation=0)
     assert dataset.preprocessing.encoders[NumberEncoder][0].mean == 30
 

@@ -88,9 +88,13 @@ VARIANTS = {
     "spelling of a value": CLEAN.replace("north", " North.", 1).replace(",yes", ",YES", 1),
     "decomposed accent": CLEAN.replace("ü", unicodedata.normalize("NFD", "ü"), 1),
     "line break in a cell": as_csv(with_cell(3, "name", "two,\nlines")),
-    "lists in cells": as_csv(changed("name", lambda t: f"['{t}', 'b', 'c']"), delimiter="\t"),
+    "lists in cells": as_csv(
+        changed("customer_id", lambda t: f"['{t}', 'b', 'c']"), delimiter="\t"
+    ),
     "single quotes": as_csv(ROWS, quotechar="'", quoting=csv.QUOTE_ALL),
-    "JSON with semicolons": as_csv(changed("name", lambda t: f'{{"a": "{t}; b",\n"c": "d; e"}}')),
+    "JSON with semicolons": as_csv(
+        changed("customer_id", lambda t: f'{{"a": "{t}; b",\n"c": "d; e"}}')
+    ),
     "constant column": as_csv([[*HEADER, "state"], *([*row, "checked"] for row in BODY)]),
 }
 

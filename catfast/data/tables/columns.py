@@ -1,6 +1,9 @@
 """A first look at a column, on which the encoders decide whether it is theirs."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +18,9 @@ from catfast.data.text import words
 SAMPLE = 200
 FEW_VALUES = 20
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier"}
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+"""Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese."""
+_LEAST_FILLED = 0.05
 
 
 class Unusable(Exception):
@@ -42,12 +48,38 @@ class RawColumn:
         """Whether its type makes it categories."""
         if self.is_declared:
             self.cells = self.cells.cast(pa.large_string())
+        is_nameless = table.has_header and re.fullmatch(r"column \d+|Unnamed: \d+", name)
+        if is_nameless and is_text(self.cells) and self.distinct[1] < _LEAST_FILLED * len(table):
+            raise Unusable("no name, and nearly empty")  # What spilled out of the cell before.
         if has_identifier_name(name):
-            values, count = distinct(self.cells, options)
+            values, count = self.distinct
             if 2 * len(values) > max(count, 4):
                 raise Unusable("identifier")
         self.unit = unit_of(self.cells, options)
+        """How its values are written: the unit of numbers, or the order of dates."""
         self.numbers = None if self.is_declared or self.unit is None else self._numbers()
+
+    @cached_property
+    def distinct(self) -> tuple[pa.Array, int]:
+        return distinct(self.cells, self.options)
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """The starts of different values from all over a column of text."""
+        texts = self.distinct[0]
+        chosen = texts.take(np.arange(0, len(texts), -(-len(texts) // SAMPLE)))
+        return [text.strip() for text in pc.utf8_slice_codeunits(chosen, 0, 500).to_pylist()]
+
+    @cached_property
+    def words_a_value(self) -> float:
+        """In a script without spaces, a word has about two characters."""
+        counts = [len(text.split()) + len(_UNSPACED.findall(text)) // 2 for text in self.sample]
+        return float(np.median(counts))
+
+    @property
+    def has_phrases(self) -> bool:
+        """Rather than codes, or a first and a last name."""
+        return self.words_a_value >= 3
 
     def _numbers(self) -> Numbers | None:
         """None if the column is mostly text, or codes."""
@@ -105,10 +137,14 @@ def distinct(column: Column, options: ReadOptions) -> tuple[pa.Array, int]:
         values = values.dictionary_decode()
     present = pc.invert(values.is_null(nan_is_null=True))
     if is_text(values):
-        blanks = pa.array([*cells.MISSING, *map(str.lower, options.missing)], values.type)
-        is_blank = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(values)), blanks)
-        present = pc.and_not(present, is_blank)
+        present = pc.and_not(present, are_blank(values, options.missing))
     return values.filter(present), pc.sum(counts.filter(present)).as_py() or 0
+
+
+def are_blank(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
+    blanks = [*cells.MISSING, *map(str.lower, missing)]
+    starts = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(texts), 0, max(map(len, blanks)) + 1)
+    return pc.is_in(pc.utf8_lower(starts), pa.array(blanks, texts.type))
 
 
 def _has_leading_zeros(column: Column, numbers: np.ndarray) -> bool:

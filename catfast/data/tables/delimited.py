@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -20,11 +21,13 @@ from catfast.data.protocol import TABLE
 from catfast.data.tables.formats import compression, refuse_other_formats
 from catfast.data.tables.layout import TOP_ROWS, Layout, filled, find_layout, to_tables
 from catfast.data.tables.table import Table, may_hold
+from catfast.data.text import name_key
 from catfast.errors import CatfastError, listing
 
 # Commas come last, because a file with decimal commas splits evenly at those as well.
 _SEPARATORS = "\t;|,"
 _TOP_CHARACTERS = 1 << 20
+_CHARACTERS_A_BATCH = 1 << 23
 _QUOTED_CELL = {
     quote: re.compile(
         rf"(^|[{_SEPARATORS}\r\n]) ?{quote}[^{quote}]*(?:{quote * 2}[^{quote}]*)*{quote}"
@@ -74,7 +77,7 @@ class _Dialect:
             raise
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[Table]:
+def read_delimited(path: Path, options: ReadOptions, as_lines: bool) -> Iterator[Table]:
     encoding = options.encoding or "utf-8"
     try:
         "".encode(encoding)
@@ -83,7 +86,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Table]:
             f"--encoding {encoding!r} is not known. Use a name such as cp1252 or utf-16."
         ) from None
     try:
-        yield from _read(path, encoding, options)
+        yield from _read(path, encoding, options, as_lines)
     except UnicodeError:
         raise _encoding_error(path, encoding) from None
     except _LongCellError:
@@ -105,7 +108,7 @@ def _open(path: Path, encoding: str) -> Iterator[Iterator[str]]:
         yield chain([file.readline().removeprefix("\N{BYTE ORDER MARK}")], file)
 
 
-def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
+def _read(path: Path, encoding: str, options: ReadOptions, as_lines: bool) -> Iterator[Table]:
     with _open_bytes(path) as stream:
         refuse_other_formats(path, stream.read(1 << 16))
     lines, characters = [], 0
@@ -118,6 +121,10 @@ def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
         raise _encoding_error(path, encoding)
     fitted = options.fitted_to(TABLE)
     dialect = _find_dialect(lines, not fitted or fitted.single_quotes)
+    if as_lines and not (options.header or _is_like_training(lines, dialect, fitted)):
+        with _open(path, encoding) as file:
+            yield from _lines(file, str(path), fitted.only_text, options)
+        return
     top, line_counts = [], [0]
     with _open(path, encoding) as file:  # Not from `lines`, which may end within a cell.
         for row, count in islice(dialect.rows(file), TOP_ROWS):
@@ -130,6 +137,32 @@ def _read(path: Path, encoding: str, options: ReadOptions) -> Iterator[Table]:
     yield from to_tables(
         _checking_quotes(batches, path, encoding, dialect), layout, str(path), options
     )
+
+
+def _is_like_training(lines: list[str], dialect: _Dialect, fitted: Any) -> bool:
+    """Whether the top lines are rows of a table with the model's column of text."""
+    rows = [row for row, _ in dialect.rows(lines[:10]) if filled(row)]
+    if not rows or len(rows[0]) < 2 or len({len(row) for row in rows[:-1] or rows}) > 1:
+        return False
+    is_as_wide = dialect.separator == "\t" and len(rows[0]) == len(fitted.source_columns)
+    return is_as_wide or name_key(fitted.only_text) in map(name_key, rows[0])
+
+
+def _lines(file: Iterator[str], source: str, name: str, options: ReadOptions) -> Iterator[Table]:
+    """A row for each line that is not blank, with the line's number."""
+    numbers: list[int] = []
+    texts: list[str] = []
+    characters = 0
+    for number, line in enumerate(chain(file, [""]), 1):
+        if number == 1 and line.strip() == name and options.header is None:
+            options.notice(f"{source}: took the first line, {name!r}, for a header.")
+        elif text := line.strip():
+            numbers.append(number)
+            texts.append(text)
+            characters += len(text)
+        if texts and (characters > _CHARACTERS_A_BATCH or not line):
+            yield Table(source, {name: pa.array(texts, pa.large_string())}, np.array(numbers))
+            numbers, texts, characters = [], [], 0
 
 
 def _find_dialect(lines: list[str], single_quotes: bool) -> _Dialect:

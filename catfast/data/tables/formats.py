@@ -45,6 +45,12 @@ def is_table(name: str) -> bool:
     return path.suffix.lower() in _DELIMITED + PARQUET + WORKBOOKS or bool(compression(path))
 
 
+def may_be_lines(path: PurePath) -> bool:
+    """Whether its name does not make it a table."""
+    suffix = (PurePath(path.stem) if compression(path) else path).suffix.lower()
+    return suffix not in _DELIMITED + PARQUET + WORKBOOKS
+
+
 def refuse_other_formats(path: Path, start: bytes) -> None:
     """For a file that is about to be read as text with separators."""
     for signature, what, remedy in _SIGNATURES:

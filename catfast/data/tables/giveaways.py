@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from catfast.data.tables.columns import FEW_VALUES, value_codes
-from catfast.data.tables.table import Table
+from catfast.data.tables.table import Table, is_text
 
 _FEWEST = 10
 """With fewer rows of a class, a column may separate them by chance."""
@@ -23,6 +23,10 @@ def giveaways(parsed: Table, targets: np.ndarray) -> dict[str, str]:
     trial = np.concatenate([rows[:: len(rows) // count][:count] for rows in classes])
     found = {}
     for name, column in parsed.columns.items():
+        if is_text(column):
+            continue
+        if pa.types.is_timestamp(column.type):
+            column = column.cast(pa.int64()).cast(pa.float64(), safe=False)
         if _errors(column.take(trial), targets[trial])[0] > 4 * _MOST_ERRORS * count:
             continue
         errors, lone = _errors(column, targets)
@@ -40,7 +44,7 @@ def _errors(column: pa.Array, targets: np.ndarray) -> tuple[int, int]:
     if not pa.types.is_floating(column.type):
         values, codes = None, value_codes(column)
     else:
-        values, codes = np.unique(column.to_numpy(), return_inverse=True)
+        values, codes = np.unique(column.to_numpy(zero_copy_only=False), return_inverse=True)
     sizes, positives = np.bincount(codes), np.bincount(codes, targets)
     wrong = np.minimum(positives, sizes - positives)
     if values is None or len(values) <= FEW_VALUES:

@@ -1,7 +1,7 @@
 """Rows that belong together."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catfast.data.options import ReadOptions
-from catfast.data.tables.cells import MISSING
-from catfast.data.tables.columns import FEW_VALUES, value_codes
+from catfast.data.splits import join_groups
+from catfast.data.tables.columns import FEW_VALUES, are_blank, value_codes
 from catfast.data.tables.identifiers import disagreement
+from catfast.data.tables.near_copies import near_copies
 from catfast.data.tables.parsing import ParsedTable
-from catfast.data.tables.table import Table
+from catfast.data.tables.table import Table, is_text
+from catfast.data.tables.times import read_moments
 from catfast.data.tables.units import in_unit
 from catfast.data.text import value_key
 
@@ -46,12 +48,39 @@ def _group_keys(table: Table, name: str, missing: Sequence[str]) -> pa.Array:
         return pa.nulls(len(table), pa.large_string())
     texts, codes = table.spellings(name)
     keys = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(texts, pa.large_string())))
-    blanks = pa.array([*MISSING, *map(str.lower, missing)], keys.type)
     plain = pc.replace_substring_regex(keys, r"^0*(\d+?)(\.0*)?$", r"\1")
-    return pc.if_else(pc.is_in(keys, blanks), None, plain).take(codes)
+    return pc.if_else(are_blank(keys, missing), None, plain).take(codes)
 
 
 def copied_rows(sets: Sequence[Any]) -> np.ndarray | None:
+    """Equal for copies of a row, and for rows with nearly the same text.
+
+    In a split by time, a text that comes again later is what the model will meet.
+    """
+    parsed: ParsedTable = sets[0]
+    found = [_equal_rows(sets)]
+    if parsed.times is None:
+        found += [_same_texts(sets, name) for name, c in parsed.columns.items() if is_text(c)]
+    numberings = [each for each in found if each is not None]
+    return reduce(join_groups, numberings) if numberings else None
+
+
+def _same_texts(sets: Sequence[Any], name: str) -> np.ndarray | None:
+    texts = _texts(sets, name)
+    numbers = near_copies(texts)
+    # Too many alike are a form that is filled in. Equal ones among them may still be copies.
+    for smaller in (value_codes(texts), np.arange(len(texts))):
+        is_usual = np.bincount(numbers)[numbers] > max(2, _LARGEST_SHARE * len(texts))
+        is_usual |= np.asarray(texts.is_null())
+        numbers = np.where(is_usual, numbers.max() + 1 + smaller, numbers)
+    return None if disagreement(numbers[: len(sets[0])], sets[0].targets) > 0.5 else numbers
+
+
+def _texts(sets: Sequence[Any], name: str) -> pa.Array:
+    return pa.concat_arrays([table.texts(name) for table in sets])
+
+
+def _equal_rows(sets: Sequence[Any]) -> np.ndarray | None:
     """Equal for rows that agree in all that a model sees, where that is no coincidence."""
     parsed: ParsedTable = sets[0]
     rows = np.arange(sum(map(len, sets)))
@@ -91,6 +120,11 @@ def _values(sets: Sequence[Any], name: str) -> np.ndarray:
     if pa.types.is_floating(parsed.columns[name].type):
         tables = [in_unit(table, name, parsed.units[name]) for table in sets]
         return np.concatenate([table.numbers(name, parsed.missing)[0] for table in tables])
+    if pa.types.is_timestamp(parsed.columns[name].type):
+        moments = [read_moments(table, name, parsed.units[name], parsed.missing) for table in sets]
+        return np.concatenate([each.seconds for each in moments])
+    if is_text(parsed.columns[name]):
+        return value_codes(_texts(sets, name))
     numbers: dict[str, int] = {}
     values = []
     for coded in (table.categories(name, parsed.missing) for table in sets):

@@ -18,7 +18,7 @@ from catfast.data.tables.columns import (
     has_identifier_name,
     value_codes,
 )
-from catfast.data.tables.table import Column, Table, is_readable
+from catfast.data.tables.table import Column, Table, is_readable, is_text
 from catfast.data.text import words
 
 _WHO = re.compile(
@@ -111,6 +111,8 @@ class _Suspect:
 
     def acts_as_identifier(self, others: Iterable[pa.Array]) -> bool:
         if pa.types.is_dictionary(self.raw.type) or _CATEGORY_WORDS & set(words(self.name)):
+            return False
+        if self.parsed is not None and is_text(self.parsed):  # Free text, whose copies are found.
             return False
         # The top rows clear most columns.
         if self.numbers is not None:

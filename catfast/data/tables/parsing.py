@@ -10,6 +10,7 @@ import pyarrow as pa
 from catfast.data.options import ReadOptions
 from catfast.data.tables.columns import RawColumn, Unusable, unit_of
 from catfast.data.tables.encoders import ENCODERS, Encoder
+from catfast.data.tables.encoders.dates import DateEncoder
 from catfast.data.tables.identifiers import repeating_identifiers
 from catfast.data.tables.table import Table
 from catfast.data.tables.times import read_times
@@ -29,11 +30,12 @@ class ParsedTable(Table):
 
     kinds: dict[str, type[Encoder]]
     units: dict[str, str]
-    """What the numbers of each column are in."""
+    """As `RawColumn.unit`."""
     source_columns: tuple[str, ...]
     missing: Sequence[str]
     group: Table | None
     """Just the column that says whose row each is."""
+    time_column: str | None
     times: np.ndarray | None
     targets: np.ndarray
 
@@ -50,13 +52,8 @@ def parse_columns(
 ) -> tuple[ParsedTable, dict[str, str]]:
     group, time = (_splitting_column(table, label, options, name) for name in ("group", "time"))
     reasons = {table.find(column, "--ignore"): "on request" for column in options.ignore}
-    reasons |= {label or "": "the label", group or "": "the group", time or "": "the time"}
-    chosen = {
-        table.find(column, flag(kind.option)): kind
-        for kind in reversed(ENCODERS)
-        if kind.option
-        for column in getattr(options, kind.option)
-    }
+    reasons |= {label or "": "the label", group or "": "the group"}
+    chosen = _chosen_kinds(table, options)
 
     def parse(name: str) -> _Parsed | str:
         if name in reasons:
@@ -72,10 +69,15 @@ def parse_columns(
             return str(reason)
 
     found = {name: result for name, result in table.each_column(parse).items() if name != label}
+    if time in found and time not in reasons and not _is_of(found[time], DateEncoder):
+        found[time] = "the time"  # Of dates, the cycles are features.
     candidates = {
         name: None if isinstance(result, str) else result.cells
         for name, result in found.items()
-        if name not in reasons and name not in chosen and result != "dates"
+        if name not in reasons
+        and name not in chosen
+        and name != time
+        and not _is_of(result, DateEncoder)
     }
     identifiers = repeating_identifiers(table, candidates, targets, group is None, options)
     found |= dict.fromkeys(identifiers, "identifier")
@@ -92,8 +94,8 @@ def parse_columns(
         options.notice(f"Left out column{'s' * (len(names) > 1)} {listing(names, 20)}: {reason}.")
     if not usable:
         raise CatfastError(
-            f"{table.source} has no column of numbers or categories to learn from. Add one, or "
-            "keep a column that was left out, with --numeric or --categorical."
+            f"{table.source} has no column to learn from. Add one, or keep a column that was left "
+            "out, with --numeric, --categorical or --text."
         )
     fields: Any = vars(table) | {"columns": {name: each.cells for name, each in usable.items()}}
     return ParsedTable(
@@ -104,8 +106,24 @@ def parse_columns(
         targets=targets,
         source_columns=tuple(table.columns),
         group=table.only(group, table.columns[group]) if group else None,
+        time_column=time,
         times=read_times(table, time, options.missing) if time else None,
     ), left_out
+
+
+def _is_of(result: _Parsed | str, kind: type[Encoder]) -> bool:
+    return not isinstance(result, str) and result.kind is kind
+
+
+def _chosen_kinds(table: Table, options: ReadOptions) -> dict[str, type[Encoder]]:
+    chosen: dict[str, type[Encoder]] = {}
+    for kind in ENCODERS:
+        for column in getattr(options, kind.option) if kind.option else ():
+            name = table.find(column, flag(str(kind.option)))
+            if (other := chosen.setdefault(name, kind)) is not kind:
+                both = " and ".join(flag(str(each.option)) for each in (other, kind))
+                raise CatfastError(f"{both} both name the column {name!r}. Keep one of them.")
+    return chosen
 
 
 def _splitting_column(

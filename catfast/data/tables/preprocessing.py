@@ -11,7 +11,9 @@ from catfast.data.examples import Examples
 from catfast.data.limits import MAX_FEATURES, require_memory
 from catfast.data.options import ReadOptions
 from catfast.data.protocol import TABLE, Preprocessing, Shown
-from catfast.data.tables.encoders import ENCODERS, Encoder
+from catfast.data.sparse import SparseRows, side_by_side
+from catfast.data.tables.encoders import ENCODERS, DenseEncoder, Encoder, SparseEncoder
+from catfast.data.tables.encoders.texts import TextEncoder
 from catfast.data.tables.giveaways import giveaways
 from catfast.data.tables.groups import copied_rows, named_groups
 from catfast.data.tables.parsing import ParsedTable, parse_columns
@@ -94,10 +96,15 @@ class TablePreprocessing(Preprocessing):
             missing,
             options.decimal,
         )
-        if fitted.shape[0] > MAX_FEATURES:
+        if fitted.dense_width > MAX_FEATURES:
             raise CatfastError(
-                f"{table.source}: its numbers and categories make {fitted.shape[0]:,} features, "
+                f"{table.source}: its numbers and categories make {fitted.dense_width:,} features, "
                 f"and the limit is {MAX_FEATURES:,}. Leave columns out with --ignore."
+            )
+        if not fitted.shape[0]:
+            raise CatfastError(
+                f"{table.source}: the training rows have nothing in common to learn from in "
+                f"{listing(table.columns)}. Add rows or columns."
             )
         return fitted
 
@@ -108,7 +115,7 @@ class TablePreprocessing(Preprocessing):
         """The table with its columns named as in training: by name, or else by position."""
         table = super().match(inputs, source)
         table = replace(table, decimal=table.decimal or self.decimal)
-        used = [encoder.name for encoders in self.encoders.values() for encoder in encoders]
+        used = [encoder.name for encoder in self.columns]
         if all(name in table.columns for name in used) and (
             table.has_header or len(table.columns) == len(self.source_columns)
         ):
@@ -126,7 +133,7 @@ class TablePreprocessing(Preprocessing):
 
     def takes(self, text: str) -> bool:
         """Whether training saw this text as a value of some column."""
-        return any(encoder.takes(text) for each in self.encoders.values() for encoder in each)
+        return any(encoder.takes(text) for encoder in self.columns)
 
     def _by_name(self, table: Table) -> dict[str, Any]:
         spelled: dict[str, list[str]] = {}
@@ -140,7 +147,8 @@ class TablePreprocessing(Preprocessing):
 
     def _by_position(self, table: Table) -> dict[str, Any]:
         without_label = [name for name in self.source_columns if name != self.label]
-        for names in (self.source_columns, without_label):
+        only_text = [[self.only_text]] if self.only_text else []
+        for names in (self.source_columns, without_label, *only_text):
             if len(names) == len(table.columns):
                 return dict(zip(names, table.columns.values(), strict=True))
         raise CatfastError(
@@ -149,39 +157,63 @@ class TablePreprocessing(Preprocessing):
             "in their order, with or without the label."
         )
 
-    def transform(self, inputs: Table, options: ReadOptions) -> np.ndarray:
-        require_memory(
-            4 * len(inputs) * self.shape[0],
-            f"{inputs.source}: {len(inputs):,} rows of {self.shape[0]:,} features",
-            "Use fewer rows, or leave out columns of many categories with --ignore.",
-        )
+    def transform(self, inputs: Table, options: ReadOptions) -> np.ndarray | SparseRows:
+        def require(size: int) -> None:
+            what = f"{inputs.source}: {len(inputs):,} rows of {self.shape[0]:,} features"
+            require_memory(size, what, "Use fewer rows, or leave out columns with --ignore.")
+
+        require(size := 4 * len(inputs) * self.dense_width)
         options = replace(options, missing=list(dict.fromkeys([*self.missing, *options.missing])))
-        features = rest = np.zeros((len(inputs), *self.shape), np.float32)
+        dense = rest = np.zeros((len(inputs), self.dense_width), np.float32)
         for kind, encoders in self.encoders.items():
-            out, rest = np.split(rest, [len(self._feature_names[kind])], axis=1)
-            kind.transform(encoders, inputs, out, options)
-        return features
+            if issubclass(kind, DenseEncoder):
+                out, rest = np.split(rest, [sum(len(self._roles[e.name]) for e in encoders)], 1)
+                kind.transform(encoders, inputs, out, options)
+        sparse: list[list[Any]] = []
+        for encoder in self.columns:
+            if isinstance(encoder, SparseEncoder):
+                sparse.append([])
+                for matrix in encoder.matrices(inputs, options):
+                    require(size := size + 8 * matrix.nnz)
+                    sparse[-1].append(matrix)
+        return side_by_side(dense, sparse) if sparse else dense
 
     @cached_property
-    def _feature_names(self) -> dict[type[Encoder], list[str]]:
-        return {
-            kind: [name for encoder in encoders for name in encoder.feature_names()]
-            for kind, encoders in self.encoders.items()
-        }
+    def columns(self) -> list[Encoder]:
+        """In the order of their features."""
+        return [encoder for encoders in self.encoders.values() for encoder in encoders]
+
+    @property
+    def only_text(self) -> str | None:
+        """The column's name, if one column of free text is all that the model takes."""
+        first, *others = self.columns
+        return first.name if isinstance(first, TextEncoder) and not others else None
+
+    @cached_property
+    def _roles(self) -> dict[str, np.ndarray]:
+        return {encoder.name: np.array(encoder.roles(), np.uint8) for encoder in self.columns}
+
+    def roles(self) -> np.ndarray:
+        return np.concatenate(list(self._roles.values()))
 
     def feature_names(self) -> list[str]:
-        return [name for names in self._feature_names.values() for name in names]
+        return [name for encoder in self.columns for name in encoder.feature_names()]
+
+    @cached_property
+    def dense_width(self) -> int:
+        return sum(len(self._roles[e.name]) for e in self.columns if isinstance(e, DenseEncoder))
 
     @property
     def shape(self) -> tuple[int]:
-        return (sum(map(len, self._feature_names.values())),)
+        return (sum(map(len, self._roles.values())),)
 
     @staticmethod
     def describe_shape(shape: Sequence[int]) -> str:
         return f"rows of {shape[0]:,} features"
 
     def describe(self) -> dict[str, str]:
-        return {k.title: listing((e.name for e in each), 100) for k, each in self.encoders.items()}
+        kinds = self.encoders.items()
+        return {k.title: listing((e.name for e in each), 100) for k, each in kinds if each}
 
     def names(self, inputs: Any, id_column: str | None, quote: Callable[[str], str]) -> list[str]:
         if id_column is not None:

@@ -21,8 +21,8 @@ from catfast.data.text import PLAIN_NUMBER
 from catfast.errors import CatfastError, listing
 
 
-def read_batches(data: Any, options: ReadOptions) -> Iterator[Table]:
-    """`data` is a Path, a DataFrame or a 2-D array."""
+def read_batches(data: Any, options: ReadOptions, as_lines: bool = False) -> Iterator[Table]:
+    """`data` is a Path, a DataFrame or a 2-D array. With `as_lines`, it may hold a text a line."""
     if not isinstance(data, Path):
         yield from_frame(data, "the table", options.decimal, options.notice)
         return
@@ -35,7 +35,7 @@ def read_batches(data: Any, options: ReadOptions) -> Iterator[Table]:
         elif suffix in PARQUET:
             yield from read_parquet(data, options)
         else:
-            yield from read_delimited(data, options)
+            yield from read_delimited(data, options, as_lines)
     except OSError as error:
         raise CatfastError(f"Cannot read {data}: {error.strerror or error}.") from None
 

@@ -13,27 +13,54 @@ from catfast.data.arrays import is_array_file, read_inputs
 from catfast.data.options import ReadOptions
 from catfast.data.pictures.photos import is_photo
 from catfast.data.sources import existing
-from catfast.data.tables.formats import is_table
+from catfast.data.tables.formats import is_table, may_be_lines
 from catfast.data.tables.reading import read_batches
 from catfast.data.tables.table import Table
+from catfast.errors import CatfastError, listing
 
 _VALUES_PER_BATCH = 1 << 22
+_CELLS_OF_SPARSE_COLUMNS = 64
 
 
 def stream_tables(inputs: Any, fitted: Any, options: ReadOptions) -> Iterator[Table]:
     """From paths, a DataFrame, a dict of columns, or one row or several, as values or dicts."""
     width = len(set(fitted.source_columns) - {fitted.label})
     if isinstance(inputs, str | PathLike):
+        if (
+            fitted.only_text
+            and isinstance(inputs, str)
+            and not os.path.exists(Path(inputs).expanduser())
+        ):
+            raise CatfastError(
+                f"{listing([inputs])} does not exist. Check the path or, if it is a message, put "
+                "it in a list."
+            )
         inputs = [Path(inputs)]
+    elif fitted.only_text and _are_texts(inputs):
+        inputs = {fitted.only_text: inputs}
     are_paths = _are_paths(inputs, width)
     options = replace(options, fitted=fitted)
+    length = max(256, _VALUES_PER_BATCH // (fitted.dense_width + _CELLS_OF_SPARSE_COLUMNS))
     for source in [existing(item) for item in inputs] if are_paths else [_as_table(inputs, width)]:
         if isinstance(source, Path) and (source.is_dir() or is_photo(source.name)):
             raise fitted.refusal(source)
-        is_arrays = are_paths and is_array_file(source)
-        for table in (read_inputs if is_arrays else read_batches)(source, options):
+        if are_paths and is_array_file(source):
+            tables = read_inputs(source, options)
+        else:
+            as_lines = bool(are_paths and fitted.only_text and may_be_lines(source))
+            tables = read_batches(source, options, as_lines)
+        for table in tables:
             matched = fitted.match(table, source if are_paths else "the input")
-            yield from matched.slices(max(256, _VALUES_PER_BATCH // fitted.shape[0]))
+            yield from matched.slices(length)
+
+
+def _are_texts(inputs: Any) -> bool:
+    """Messages never name files, since anyone may have written them."""
+    if isinstance(inputs, list | tuple):
+        return not any(
+            isinstance(i, PathLike | Mapping | list | tuple | np.ndarray) for i in inputs
+        )
+    return getattr(inputs, "ndim", 2) == 1
 
 
 def _are_paths(inputs: Any, width: int) -> bool:

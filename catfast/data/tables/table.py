@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -49,11 +49,10 @@ class Table:
         return replace(self, columns=columns, rows=self.rows[rows])
 
     def each_column(self, function: Callable[[str], Result]) -> dict[str, Result]:
-        """On several cores if the columns are long: Arrow and NumPy release the interpreter."""
-        if len(self) < _LONG:
-            return {name: function(name) for name in self.columns}
-        with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
-            return dict(zip(self.columns, pool.map(function, self.columns), strict=True))
+        """On several cores if the columns are long."""
+        names = list(self.columns)
+        results = map(function, names) if len(self) < _LONG else in_threads(function, names)
+        return dict(zip(names, results, strict=True))
 
     def only(self, name: str, column: Column) -> "Table":
         """The same rows, with just this column."""
@@ -86,14 +85,21 @@ class Table:
             f"{self.source} has no column {column!r} among its {len(names):,}. {remedy}"
         )
 
-    def spellings(self, name: str) -> tuple[list[str], np.ndarray]:
-        """The column's different texts, the last one empty, and each row's index into them."""
-        column = self.columns[name]
-        if not is_readable(column):
+    def texts(self, name: str) -> pa.Array:
+        column = self._readable(name).cast(pa.large_string())
+        return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+    def _readable(self, name: str) -> Column:
+        if not is_readable(column := self.columns[name]):
             raise CatfastError(
                 f"{self.source}: column {name!r} holds values of type {column.type}. Convert them "
                 "to numbers or text."
             )
+        return column
+
+    def spellings(self, name: str) -> tuple[list[str], np.ndarray]:
+        """The column's different texts, the last one empty, and each row's index into them."""
+        column = self._readable(name)
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         if isinstance(column, pa.ChunkedArray):
@@ -164,6 +170,12 @@ class Table:
             elif cells.is_blank(text) or value_key(text) in blank:
                 values[index] = np.nan
         return values[codes]
+
+
+def in_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+    """As `map`. Arrow, NumPy and SciPy release the interpreter."""
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+        yield from (pool.map if len(items) > 1 else map)(function, items)
 
 
 def _cast(column: Column) -> np.ndarray | None:

@@ -1,66 +1,156 @@
-"""The column that `--time` names, as numbers that rise with time."""
+"""Dates and times of day as people write them, and the column that `--time` names."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timezone
-from functools import partial
+from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from catfast.data.tables import cells
+from catfast.data.tables.columns import are_blank
 from catfast.data.tables.table import Table
 from catfast.data.tables.units import in_unit
 from catfast.data.text import clean
 from catfast.errors import CatfastError, listing
 
-_DAYS = (
-    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m", "%m %Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y"),
+DAY = 86_400
+DAY_FIRST, MONTH_FIRST, NO_DAY = "day first", "month first", "no day"
+
+_PLAIN_FORMS = (
+    *("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
+    *("%d %b %y", "%b %Y", "%B %Y", "%a %d %b %Y", "%A %B %d %Y", "%A %d %B %Y"),
 )
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_FORMS = {
+    "": _PLAIN_FORMS,
+    DAY_FIRST: ("%d %m %Y", "%d %m %y", *_PLAIN_FORMS),
+    MONTH_FIRST: ("%m %d %Y", "%m %d %y", *_PLAIN_FORMS),
+    NO_DAY: ("",),
+}
+"""How the day may be written, for each order that a column can have."""
+_PARTS = (
+    r"(?is)^(?P<day>.*?)(?:[ t]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
+)
 _SEPARATORS = str.maketrans("-/.,", "    ")
+_EPOCH = datetime(1970, 1, 1)
+_LIKELY = re.compile(r"(?=.*\d\d).{4,50}")
+_SAMPLE = 50
+
+
+class Moments(NamedTuple):
+    """A number for each row."""
+
+    seconds: np.ndarray
+    """Since 1970, by the calendar and the clock. NaN for a blank, infinity for other text."""
+    zones: np.ndarray
+    """By how many seconds that clock was ahead of UTC."""
+
+
+def are_dates(table: Table, name: str, missing: Sequence[str]) -> bool:
+    """Whether most of the top cells are dates or times, and no numbers."""
+    texts = table.texts(name).drop_null()[:_SAMPLE].to_pylist()
+    texts = [text for text in texts if not cells.is_blank(text) and text not in missing]
+    likely = [text for text in texts if _LIKELY.fullmatch(text) and not cells.readings(text)]
+    if 2 * len(likely) <= len(texts):
+        return False
+    sample = Table("", {name: pa.array(likely)}, np.arange(len(likely)))
+    seconds, _ = next(iter(readings(sample, name, ()).values()))
+    return bool(2 * np.isfinite(seconds).sum() > len(texts))
+
+
+def readings(table: Table, name: str, missing: Sequence[str]) -> dict[str, Moments]:
+    """The column in each order that fits all its cells, or else in one that fits the most."""
+    read = _Reader(table, name, missing)
+    found = {"": read("")}
+    if np.isinf(found[""].seconds).any():
+        found = {order: read(order) for order in _FORMS}
+    strays = {order: np.isinf(each.seconds).sum() for order, each in found.items()}
+    fitting = [order for order in found if not strays[order]] or [
+        min(strays, key=strays.__getitem__)
+    ]
+    return {order: found[order] for order in fitting}
+
+
+def read_moments(table: Table, name: str, order: str, missing: Sequence[str]) -> Moments:
+    return _Reader(table, name, missing)(order)
+
+
+class _Reader:
+    """Arrow cuts the cells into their parts, and Python reads each different day once."""
+
+    def __init__(self, table: Table, name: str, missing: Sequence[str]) -> None:
+        column = table.columns[name]
+        self.quick = None
+        with suppress(pa.ArrowException):
+            if not pa.types.is_timestamp(column.type):
+                column = column.cast(pa.large_string())
+            column[:64].cast(pa.timestamp("us"))  # Failing on many cells is slow.
+            ticks = column.cast(pa.timestamp("us")).cast(pa.int64())
+            self.quick = ticks.to_numpy(zero_copy_only=False) / 1e6
+            return
+        coded = table.texts(name).dictionary_encode(null_encoding="encode")
+        self.codes = coded.indices.to_numpy()
+        texts = pc.utf8_trim_whitespace(coded.dictionary.fill_null(""))
+        self.is_blank = np.asarray(are_blank(texts, ["NaT", *missing]))
+        days, *clock, half, zones = pc.extract_regex(texts, _PARTS).flatten()
+        self.days, zones = days.dictionary_encode(), zones.dictionary_encode()
+        self.zones = np.array(list(map(_offset, zones.dictionary.to_pylist())))[zones.indices]
+        hour, minute, second = (pc.utf8_lpad(part, 1, "0").cast("f8").to_numpy() for part in clock)
+        am, pm = (np.asarray(pc.equal(pc.utf8_lower(half), each)) for each in ("am", "pm"))
+        is_valid = (hour < np.where(am | pm, 13, 24)) & (minute < 60) & (second < 61)
+        hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
+        self.clock = np.where(is_valid, 3600 * hour + 60 * minute + second, np.inf)
+
+    def __call__(self, order: str) -> Moments:
+        if self.quick is not None:
+            return Moments(self.quick, np.zeros(len(self.quick)))
+        days = _days(self.days.dictionary.to_pylist(), list(_FORMS[order]))[self.days.indices]
+        seconds = np.where(self.is_blank, np.nan, DAY * days + self.clock)
+        return Moments(seconds[self.codes], self.zones[self.codes])
+
+
+def _days(texts: Sequence[str], forms: list[str]) -> np.ndarray:
+    """Since 1970. A form that fits moves to the front, since the next text will have it too."""
+    days = np.full(len(texts), np.inf)
+    for index, text in enumerate(texts):
+        text = clean(text.translate(_SEPARATORS))
+        for form in forms:
+            with suppress(ValueError):
+                days[index] = (datetime.strptime(text, form) - _EPOCH).days
+                forms.insert(0, forms.pop(forms.index(form)))
+                break
+    return days
+
+
+def _offset(zone: str) -> int:
+    digits = zone.replace(":", "")
+    return 3600 * int(digits[:3]) + 60 * int(digits[0] + (digits[3:] or "0")) if zone else 0
 
 
 def read_times(table: Table, name: str, missing: Sequence[str]) -> np.ndarray:
-    with suppress(pa.ArrowException):  # The quick way.
-        stamps = table.columns[name].cast(pa.string()).cast(pa.timestamp("us"))
-        if not stamps.null_count:
-            return stamps.cast(pa.int64()).to_numpy() / 1e6
-    values, stray = in_unit(table, name, "").numbers(name, missing)
-    if (blank := np.isnan(values) & ~stray).any():
+    """Numbers that rise with time."""
+    if not any(cells.readings(text or "") for text in table.texts(name)[:1].to_pylist()):
+        found = [seconds - zones for seconds, zones in readings(table, name, missing).values()]
+    else:
+        values, stray = in_unit(table, name, "").numbers(name, missing)
+        found = [np.where(stray, np.inf, values)]
+    if (blank := np.isnan(found[0])).any():
         raise CatfastError(
             f"{table.source}: data row {table.rows[blank.argmax()]:,} has no time in column "
             f"{name!r}. Fill it in, or remove the row."
         )
-    if not stray.any():
-        return values
-    coded = table.categories(name)
-    parsers: list[Callable[[str], datetime]] = [
-        datetime.fromisoformat,
-        *(partial(_parse, d + c) for d in _DAYS for c in _CLOCKS),
-    ]
-    readings = [_seconds(parse, coded.values) for parse in parsers]
-    whole = [np.array(seconds) for seconds in readings if len(seconds) == len(coded.values)]
-    if not whole:
-        problem = f"has {listing([coded.values[max(map(len, readings))]])}, which is no time"
-    elif any((np.argsort(other) != np.argsort(whole[0])).any() for other in whole[1:]):
-        problem = f"has dates such as {coded.values[0]!r}, in which day or month could come first"
+    if (stray := np.isinf(found[0])).any():
+        problem = f"has {listing([table.columns[name][int(stray.argmax())]])}, which is no time"
+    elif any((np.argsort(other) != np.argsort(found[0])).any() for other in found[1:]):
+        example = listing([table.columns[name][0]])
+        problem = f"has dates such as {example}, in which day or month could come first"
     else:
-        return whole[0][coded.codes]
+        return found[0]
     raise CatfastError(
         f"{table.source}: column {name!r} {problem}. For --time, write numbers, or dates as "
         "2024-03-31 or 2024-03-31 14:05."
     )
-
-
-def _parse(form: str, text: str) -> datetime:
-    return datetime.strptime(clean(text.translate(_SEPARATORS)), form)
-
-
-def _seconds(parse: Callable[[str], datetime], texts: Sequence[str]) -> list[float]:
-    """Up to the first text that has another form."""
-    seconds = []
-    with suppress(ValueError):
-        for moment in map(parse, texts):
-            seconds.append(moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp())
-    return seconds

@@ -1,8 +1,18 @@
 """The kinds of column."""
 
-from catfast.data.tables.encoders.base import Encoder
-from catfast.data.tables.encoders.categories import CategoryEncoder
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder, SparseEncoder
+from catfast.data.tables.encoders.categories import CategoryEncoder, SparseCategoryEncoder
+from catfast.data.tables.encoders.dates import DateEncoder
 from catfast.data.tables.encoders.numbers import NumberEncoder
+from catfast.data.tables.encoders.texts import TextEncoder
 
-ENCODERS: tuple[type[Encoder], ...] = (NumberEncoder, CategoryEncoder)
-"""Each is offered a column in this order, which is also that of their features."""
+__all__ = ["ENCODERS", "DenseEncoder", "Encoder", "SparseEncoder"]
+
+ENCODERS: tuple[type[Encoder], ...] = (
+    NumberEncoder,
+    DateEncoder,
+    CategoryEncoder,
+    SparseCategoryEncoder,
+    TextEncoder,
+)
+"""Each is offered a column in this order, which is that of their features too: sparse ones last."""

@@ -1,17 +1,24 @@
 """What every kind of column does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import Role
 from catfast.data.tables.columns import RawColumn
 from catfast.data.tables.table import Table
 from catfast.schema import Stored
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_WEIGHT_OF_A_DEVIATION, _LEAST_WEIGHT, _MOST_WEIGHT = 1.2, 0.1, 6.0
+_PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -29,16 +36,20 @@ class Encoder(Stored, ABC):
     @classmethod
     @abstractmethod
     def detect(cls, column: RawColumn) -> pa.Array | None:
-        """The parsed column, or None if it is of another kind. May raise `Unusable`."""
+        """The column in a form that is encoded as its cells would be, or None for another kind.
+
+        May raise `Unusable`.
+        """
 
     @classmethod
-    @abstractmethod
     def parse(cls, table: Table, name: str, options: ReadOptions) -> pa.Array:
-        """The column as this kind, in a form that `transform` reads as it would the cells."""
+        """For `option`: the column as this kind, whatever `detect` would say."""
+        raise NotImplementedError
 
     @classmethod
     @abstractmethod
-    def fit(cls, parsed: Table, name: str) -> "Encoder": ...
+    def fit(cls, parsed: Any, name: str) -> "Encoder":
+        """On the training rows of a `ParsedTable`."""
 
     def takes(self, text: str) -> bool:
         """Whether training saw this text as a value of the column."""
@@ -47,9 +58,35 @@ class Encoder(Stored, ABC):
     @abstractmethod
     def feature_names(self) -> list[str]: ...
 
+    def roles(self) -> list[Role]:
+        return [Role.NUMBER] * len(self.feature_names())
+
+
+class DenseEncoder(Encoder):
     @classmethod
     @abstractmethod
     def transform(
         cls, encoders: Sequence[Any], table: Table, out: np.ndarray, options: ReadOptions
     ) -> None:
         """Write the features of all columns of this kind, in turn, into the zeros of `out`."""
+
+
+class SparseEncoder(Encoder):
+    @abstractmethod
+    def matrices(self, table: Table, options: ReadOptions) -> Iterator["csr_array"]:
+        """The column's features, some rows at a time."""
+
+
+def weight_for(matrix: "csr_array", targets: np.ndarray) -> float:
+    """The length to give these rows of about length 1, by how well they tell the classes apart.
+
+    So many features can learn any labels by heart, and against a model's penalty their scale says
+    how far it may. Each row is scored by the labels of the others that share its features.
+    """
+    residuals, squares = targets - targets.mean(), matrix.power(2)
+    trust = 1 / (squares.sum(axis=0) + _PRIOR_ROWS)
+    scores = matrix @ (trust * (residuals @ matrix)) - residuals * (squares @ trust)
+    negative, positive = scores[targets == 0], scores[targets == 1]
+    deviation = np.sqrt((negative.var() + positive.var()) / 2) + 1e-9
+    weight = _WEIGHT_OF_A_DEVIATION * (positive.mean() - negative.mean()) / deviation
+    return round(float(np.clip(weight, _LEAST_WEIGHT, _MOST_WEIGHT)), 2)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import Role
 from catfast.data.tables import units
-from catfast.data.tables.columns import FEW_VALUES, SAMPLE, RawColumn, Unusable, distinct, unit_of
-from catfast.data.tables.encoders.base import Encoder
+from catfast.data.tables.columns import FEW_VALUES, SAMPLE, RawColumn, Unusable, unit_of
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder
 from catfast.data.tables.outliers import damped, find_bulk, find_codes
 from catfast.data.tables.table import Table, is_text
 from catfast.data.text import words
@@ -23,7 +24,7 @@ _FARTHEST = 1e6  # In standard deviations. Keeps a wild value finite in float32.
 
 
 @dataclass(frozen=True)
-class NumberEncoder(Encoder):
+class NumberEncoder(DenseEncoder):
     fill: float
     mean: float
     scale: float
@@ -99,6 +100,9 @@ class NumberEncoder(Encoder):
         marks = ["(missing)"] * (self.blank_share > 0) + [f"{code:.15g}" for code in self.codes]
         return [self.name, *(f"{self.name} = {mark}" for mark in marks)]
 
+    def roles(self) -> list[Role]:
+        return [Role.NUMBER] + [Role.INDICATOR] * (len(self.feature_names()) - 1)
+
     @classmethod
     def transform(
         cls,
@@ -146,7 +150,7 @@ class NumberEncoder(Encoder):
 def _are_codes(column: RawColumn, stray: np.ndarray) -> bool:
     """Whether numbers and text are codes such as 1, 2 and 3+, or numbers with some bad cells."""
     texts = pc.count_distinct(column.cells.filter(pa.array(stray))).as_py()
-    values, count = distinct(column.cells, column.options)
+    values, count = column.distinct
     if len(values) <= min(FEW_VALUES, count // 2):
         return is_text(column.cells) and stray.sum() >= 3 * texts
     return is_text(column.cells) and texts > 3 and stray.sum() > 0.1 * count
