@@ -24,6 +24,7 @@ from catfast.errors import CatfastError, listing
 
 _NAMING_WORDS = {"id", "image", "img", "photo", "picture", "file", "filename", "name"}
 _LABEL_NAMES = {"label", "labels", "class", "target", "category"}
+_SPACES_OF_PROSE = 7
 _ROW_NUMBERS = re.compile(r"column 0|Unnamed: 0|index")
 
 
@@ -171,6 +172,8 @@ def _as_list(
     if table.has_header and options.header is None and any(photos.find(columns, part)):
         options = replace(options, header=False)  # Rows of text can pass for a header.
         return _as_list(path, read_whole(path, options), lambda: photos, label, options)
+    spread = table.take(np.arange(0, len(table), -(-len(table) // 200)))
+    columns = [name for name in columns if any(photos.find(_texts(spread, name), part))]
     found = {name: photos.find(_texts(table, name), part) for name in columns}
     matched = [name for name in columns if 2 * sum(map(bool, found[name])) >= len(table)]
     matched = [name for name in matched if _has_endings(_sample(table, name))] or matched
@@ -191,6 +194,8 @@ def _could_name(table: Table, column: str) -> bool:
     texts = _sample(table, column)
     if _has_endings(texts):
         return True
+    if 2 * sum(text.count(" ") >= _SPACES_OF_PROSE for text in texts) > len(texts):
+        return False
     is_naming = not table.has_header or bool(_NAMING_WORDS & set(words(column)))
     is_number = not is_text(table.columns[column]) or all(map(readings, texts))
     is_naming = is_naming and all(text.removesuffix(".0").isdecimal() for text in texts)
