@@ -39,6 +39,24 @@ p = model.predict_proba(pandas.read_csv(sys.argv[1], engine="pyarrow"))[:, 1]
 answers = pandas.DataFrame({"probability": p, "label": numpy.where(p > 0.5, "yes", "no")})
 answers.to_csv(sys.stdout, index_label="input")
 """
+TRAIN_ON_TEXT = """
+import pickle, sys, pandas
+from sklearn import linear_model, metrics, model_selection, pipeline
+from sklearn.feature_extraction.text import TfidfVectorizer
+table = pandas.read_csv(sys.argv[1], engine="pyarrow")
+x, x_test, y, y_test = model_selection.train_test_split(
+    table.text, table.y, train_size=0.72, test_size=0.2, stratify=table.y, random_state=0
+)
+shared = dict(min_df=2, max_features=50_000, sublinear_tf=True, dtype="float32")
+terms = pipeline.make_union(
+    TfidfVectorizer(ngram_range=(1, 2), **shared),
+    TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), **shared),
+)
+model = pipeline.make_pipeline(terms, linear_model.LogisticRegression(solver="newton-cg"))
+print(metrics.roc_auc_score(y_test, model.fit(x, y).predict_proba(x_test)[:, 1]))
+pickle.dump(model, open(sys.argv[2], "wb"))
+"""
+PREDICT_ON_TEXT = PREDICT_WITH_SCIKIT_LEARN.replace('"pyarrow"))', '"pyarrow").text)')
 
 
 def python(*arguments):
@@ -56,6 +74,22 @@ def write_table(path, rows, numbers):
     columns = {f"x{i}": pyarrow.array(column, mask=column > 2.5) for i, column in enumerate(x)}
     columns |= {f"c{i}": names[column] for i, column in enumerate(codes)}
     pyarrow.csv.write_csv(pyarrow.table(columns | {"y": np.where(score > 0, "yes", "no")}), path)
+    return path
+
+
+def write_texts(path, rows, length):
+    """Made-up words at Zipf's frequencies. A few words of a positive text are drawn otherwise."""
+    random = np.random.default_rng(0)
+    letters = random.zipf(1.2, (50_000, 9)) % 26 + ord("a")
+    words = np.array(["".join(map(chr, word[: random.integers(2, 10)])) for word in letters])
+    labels = random.random(rows) < 0.2
+    texts = []
+    for label, count in zip(
+        labels, random.integers(length // 3, length * 5 // 3, rows), strict=True
+    ):
+        shifts = 40 * (random.random(count) < label * length**-0.5)
+        texts.append(" ".join(words[(random.zipf(1.2, count) + shifts) % len(words)]))
+    pyarrow.csv.write_csv(pyarrow.table({"text": texts, "y": np.where(labels, "yes", "no")}), path)
     return path
 
 
@@ -88,17 +122,33 @@ def test_one_photo(compare, tmp_path):
     ],
 )
 def test_table(compare, tmp_path, rows, numbers, command):
+    table = write_table(tmp_path / "a.csv", rows, numbers)
+    candidates = commands(command, table, rows, TRAIN_WITH_SCIKIT_LEARN, PREDICT_WITH_SCIKIT_LEARN)
+    work = f"{command} on a CSV file of {rows:,} x {numbers + 5:,}"
+    compare(work, candidates, rounds=3 if rows * numbers < 10**6 else 2, warm_up=False)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", ["train", "predict"])
+@pytest.mark.parametrize(("rows", "words"), [(5_000, 15), (200_000, 15), (2_000, 1_000)])
+def test_text(compare, tmp_path, rows, words, command):
+    table = write_texts(tmp_path / "a.csv", rows, words)
+    candidates = commands(command, table, rows, TRAIN_ON_TEXT, PREDICT_ON_TEXT)
+    work = f"{command} on {rows:,} texts of {words:,} words"
+    compare(work, candidates, rounds=3 if rows * words < 10**6 else 1, warm_up=False)
+
+
+def commands(command, table, rows, their_training, their_prediction):
+    """Both train a logistic regression, and ours must be as good."""
     pytest.importorskip("pandas")
-    table, pickled = write_table(tmp_path / "a.csv", rows, numbers), tmp_path / "model.pickle"
-    options = ("--data", table, "--label", "y", "--device", "cpu", "--out", tmp_path, "--overwrite")
-    ours = python("-m", "catfast.train", *options)
-    theirs = python("-c", TRAIN_WITH_SCIKIT_LEARN, table, pickled)
+    folder, pickled = table.parent, table.with_name("model.pickle")
+    options = ("--data", table, "--label", "y", "--device", "cpu", "--out", folder, "--overwrite")
+    ours = python("-m", "catfast.train", "--model", "lr", *options)
+    theirs = python("-c", their_training, table, pickled)
     roc_auc = float(ours().partition(b"ROC AUC")[2].split()[0])
     assert roc_auc > float(theirs()) - 2 / rows**0.5  # The two draw different test rows.
     if command == "predict":
-        ours = python("-m", "catfast.predict", tmp_path / "lr.safetensors", table)
-        theirs = python("-c", PREDICT_WITH_SCIKIT_LEARN, table, pickled)
+        ours = python("-m", "catfast.predict", folder / "lr.safetensors", table)
+        theirs = python("-c", their_prediction, table, pickled)
         assert ours().count(b"\n") == theirs().count(b"\n") == rows + 1
-    work = f"{command} on a CSV file of {rows:,} x {numbers + 5:,}"
-    candidates = {"catfast": ours, "pandas + scikit-learn": theirs}
-    compare(work, candidates, rounds=3 if rows * numbers < 10**6 else 2, warm_up=False)
+    return {"catfast": ours, "pandas + scikit-learn": theirs}

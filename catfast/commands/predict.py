@@ -27,16 +27,19 @@ def predict(
         str | None, Option("--id", metavar="COLUMN", help="Tables: name each row by this column.")
     ] = None,
     explain: Annotated[
-        bool, Option("--explain", help="Pictures: write each again, with where the model looked.")
+        bool,
+        Option("--explain", help="Add three reasons to a row, or show where the model looked."),
     ] = False,
     out: Annotated[
-        Path | None, Option(metavar="FOLDER", help="For those pictures. [default: explanations]")
+        Path | None,
+        Option(metavar="FOLDER", help="For explained pictures. [default: explanations]"),
     ] = None,
     device: Device = "cpu",
     **reading: Any,
 ) -> None:
     """Write CSV with each input, its probability of being positive, and its label."""
     from catfast.data.examples import Skipped
+    from catfast.data.protocol import MOST_REASONS
     from catfast.data.sources import existing
     from catfast.inference.classifier import load
 
@@ -45,16 +48,17 @@ def predict(
     options = ReadOptions(**reading, notice=say_notice)
     named = {str(existing(path)) for path in inputs}
     folder, header = None, "input,probability,label"
-    if explain:
+    if explain and classifier.preprocessing.can_explain:
         from catfast.reporting.explanations import ExplanationFolder
 
-        if not classifier.preprocessing.can_explain:
-            raise classifier.preprocessing.explanation_refusal()
         folder = ExplanationFolder(out or Path("explanations"), map(Path, named))
         header += ",explanation"
     elif out:
-        raise CatfastError(f"--out is for --explain. To save the answers, add: > {out}")
-    labels = list(map(_cell, classifier.classes.names))
+        raise CatfastError(f"--out is for --explain on pictures. To save the answers, add: > {out}")
+    elif explain:
+        header += "".join(f",reason_{number + 1}" for number in range(MOST_REASONS))
+    cell = _on_screen if sys.stdout.isatty() else csv_cell
+    labels = list(map(cell, classifier.classes.names))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
@@ -65,13 +69,20 @@ def predict(
             skipped.append(item.name)
             continue
         batch, probabilities = item
-        names = classifier.preprocessing.names(batch, id_column, _cell)
+        names = classifier.preprocessing.names(batch, id_column, cell)
         rows = zip(names, probabilities.tolist(), strict=True)
         lines = [f"{name},{p:.6g},{labels[p > threshold]}" for name, p in rows]
         if folder:
             shown = classifier.explain(batch, probabilities > threshold, options, large=True)
-            files = (_cell(str(folder.write(each))) for each in shown)
+            files = (cell(str(folder.write(each))) for each in shown)
             lines = list(map(",".join, zip(lines, files, strict=True)))
+        elif explain:
+            is_positive, evidence = probabilities > threshold, classifier.evidence
+            reasons = classifier.preprocessing.reasons(batch, evidence, is_positive, options)
+            lines = [
+                ",".join([line, *map(cell, map(str, row))]) + "," * (MOST_REASONS - len(row))
+                for line, row in zip(lines, reasons, strict=True)
+            ]
         write_output("\n".join(lines if answered else [header, *lines]) + "\n")
         answered += len(batch)
     unreadable = f", skipped {len(skipped):,} unreadable" if skipped else ""
@@ -83,5 +94,5 @@ def predict(
         raise Exit(1)
 
 
-def _cell(text: str) -> str:
-    return csv_cell(printable(text) if sys.stdout.isatty() else text)
+def _on_screen(text: str) -> str:
+    return csv_cell(printable(text))

@@ -16,6 +16,8 @@ from catfast.schema import Stored
 
 IMAGE, TABLE = "image", "table"
 """The kinds of input, as the model file names them."""
+WORD = "word"
+MOST_REASONS = 3
 
 _CLASSES = {
     IMAGE: "catfast.data.pictures.preprocessing:ImagePreprocessing",
@@ -44,6 +46,39 @@ class Shown(NamedTuple):
     name: str
     short_name: str
     picture: np.ndarray | None = None
+    text: str | None = None
+
+
+class Reason(NamedTuple):
+    """Something in a row of a table that speaks for the row's answer."""
+
+    column: str
+    value: str
+    """The cell, which is empty if it is blank; or one of its words."""
+    part: str
+    """`word`, a cycle of a date such as `weekday`, or empty for the cell as a whole."""
+    effect: float
+    """What it adds to the log odds of the positive class, beside an average row."""
+
+    def __str__(self) -> str:
+        if self.part == WORD:
+            return f"{self.column} has “{self.value}”"
+        return f"{self.column} = {self.value or '(missing)'}{self.part and f' ({self.part})'}"
+
+
+class Influence(NamedTuple):
+    """What a column does to a model's answers."""
+
+    name: str
+    size: float
+    """By how much it moves the log odds of a row, on average."""
+    raising: list[str]
+    lowering: list[str]
+    """The values or words that do so most. Neither has any if that depends on other columns."""
+
+
+Evidence = Callable[[Any], Any]
+"""From features to what each adds to the log odds of the positive class, in the same form."""
 
 
 class Preprocessing(Stored, ABC):
@@ -53,6 +88,7 @@ class Preprocessing(Stored, ABC):
     noun: ClassVar[str]
     example_noun: ClassVar[str] = "picture"
     can_explain: ClassVar[bool] = False
+    """With a picture, that is. Other inputs have `reasons`."""
 
     @classmethod
     def screen(
@@ -146,13 +182,20 @@ class Preprocessing(Stored, ABC):
 
     def explain(self, inputs: Any, row: int, evidence: np.ndarray, large: bool) -> Shown:
         """As `show`, with a model's evidence for its answer. `large` is for its own file."""
-        raise self.explanation_refusal()
+        raise CatfastError(f"This model takes {self.noun}. For what decides, call `reasons`.")
 
-    def explanation_refusal(self) -> CatfastError:
-        return CatfastError(
-            f"--explain shows where in a picture a model looked, but this one takes {self.noun}. "
-            "Leave it out; the run's report.html ranks the features."
+    def reasons(
+        self, inputs: Any, evidence: Evidence, is_positive: np.ndarray, options: ReadOptions
+    ) -> list[list[Reason]]:
+        """For each example, what speaks most for its answer."""
+        raise CatfastError(
+            f"Reasons name the columns of a table, but this model takes {self.noun}. To see where "
+            "it looked, use catfast predict --explain."
         )
+
+    def influences(self, inputs: Any, targets: np.ndarray, evidence: Evidence) -> list[Influence]:
+        """The columns that matter most, judged on these examples."""
+        return []
 
     @abstractmethod
     def show_weights(self, weights: np.ndarray) -> dict[str, Any]:

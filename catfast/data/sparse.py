@@ -59,6 +59,16 @@ def csr(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int)
     return csr_array(parts, shape=(len(starts) - 1, width))
 
 
+def summed(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]
+) -> "csr_array":
+    """Values that fall in one cell are added."""
+    from scipy.sparse import csr_array
+
+    cells = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
+    return csr_array((values, cells), shape, np.float32)
+
+
 def side_by_side(dense: np.ndarray, columns: list[list["csr_array"]]) -> SparseRows:
     """Each of `columns` is a matrix in pieces of some rows. It empties the lists, to free those."""
     from scipy.sparse import csr_array, hstack, vstack

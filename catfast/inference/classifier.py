@@ -11,8 +11,9 @@ import numpy as np
 from catfast.data.examples import Inputs, Skipped
 from catfast.data.labels import Classes
 from catfast.data.options import ReadOptions
-from catfast.data.protocol import Preprocessing, Shown, preprocessing_class
+from catfast.data.protocol import Preprocessing, Reason, Shown, preprocessing_class
 from catfast.data.sources import read_for, scoring_reader
+from catfast.data.sparse import SparseRows
 from catfast.errors import CatfastError, OnNotice, is_out_of_memory, notice_as_warning, once_each
 from catfast.files import write_atomically
 from catfast.inference import model_file
@@ -48,18 +49,40 @@ class Classifier:
         or one row or several, as values or as dicts. If the model's only input is text, strings in
         a list are messages, never paths.
         """
-        batches = [np.empty(0)]
-        for item in self.stream(inputs, ReadOptions(**reading)):
-            if isinstance(item, Skipped):
-                raise CatfastError(f"Cannot read {item.name}: {item.reason}. Replace or omit it.")
-            batches.append(item[1])
-        return np.concatenate(batches)
+        batches = self._readable(inputs, ReadOptions(**reading))
+        return np.concatenate([np.empty(0), *(probabilities for _, probabilities in batches)])
 
     def predict(self, inputs: Any, threshold: float | None = None, **reading: Any) -> np.ndarray:
         """The label for each picture or row, of the type that the training labels had."""
         threshold = self.threshold_or(threshold)
         positive = self.predict_proba(inputs, **reading) > threshold
         return self.classes.decode(positive)
+
+    def reasons(
+        self, inputs: Any, threshold: float | None = None, **reading: Any
+    ) -> list[list[Reason]]:
+        """For each row of a table, up to three cells or words that speak most for its label."""
+        threshold, options = self.threshold_or(threshold), ReadOptions(**reading)
+        return [
+            row
+            for batch, chances in self._readable(inputs, options)
+            for row in self.preprocessing.reasons(
+                batch, self.evidence, chances > threshold, options
+            )
+        ]
+
+    def evidence(self, features: Any) -> Any:
+        """What each of a table's features adds to the calibrated log odds."""
+        found = self.scorer.evidence(features, np.ones(len(features), bool))
+        if isinstance(found, SparseRows):
+            return found.with_values(found.matrix.data * self.calibration.slope)
+        return found * self.calibration.slope
+
+    def _readable(self, inputs: Any, options: ReadOptions) -> Iterator[tuple[Inputs, np.ndarray]]:
+        for item in self.stream(inputs, options):
+            if isinstance(item, Skipped):
+                raise CatfastError(f"Cannot read {item.name}: {item.reason}. Replace or omit it.")
+            yield item
 
     def stream(
         self, inputs: Any, options: ReadOptions

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from catfast.data.protocol import IMAGE, TABLE, input_kind
 from catfast.models.architecture import Architecture
-from catfast.models.base import Model, TensorData
+from catfast.models.base import Model, Optimize, Predict, T, TensorData
 from catfast.models.kinds import ModelKind
 from catfast.models.recipe import Recipe, peak_lr
 from catfast.models.sampling import start_on_pictures
@@ -55,7 +55,18 @@ class Logistic(Model):
         # Centring through the bias leaves the inputs as they are, so pixels stay uint8.
         bias = torch.addmv(self.linear.bias, weight, self.centre, alpha=-self.scale)
         rows = inputs if inputs.is_sparse_csr else inputs.flatten(1)
-        return linear_bce(rows, weight, bias, labels, input_scale=self.scale)
+        loss = linear_bce(rows, weight, bias, labels, input_scale=self.scale)
+        if inputs.is_sparse_csr:
+            # L-BFGS's penalty, or Adam learns rare terms by heart. It is not in the reported loss.
+            penalty = weight.square().sum() / (2 * self.training_rows)
+            return loss + (penalty - penalty.detach())
+        return loss
+
+    def fit(
+        self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
+    ) -> T:
+        self.training_rows = len(train.labels)
+        return super().fit(train, validation, optimize, predict)
 
     def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
         if inputs.is_sparse_csr:

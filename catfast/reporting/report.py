@@ -10,7 +10,7 @@ from PIL import Image
 
 from catfast.data.dataset import Dataset
 from catfast.data.options import ReadOptions
-from catfast.data.protocol import Shown
+from catfast.data.protocol import Influence, Shown
 from catfast.metrics import Answers, losses, sigmoid
 from catfast.reporting import charts, summary
 from catfast.reporting.outcome import Outcome
@@ -56,6 +56,11 @@ def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[
             for name, outcome in outcomes.items()
             if (weights := outcome.trained.module.input_weights()) is not None
         },
+        influences={
+            name: found
+            for name, outcome in outcomes.items()
+            if (found := _influences(dataset, outcome))
+        },
         looked={
             name: _explained(dataset, outcome)
             for name, outcome in outcomes.items()
@@ -78,6 +83,11 @@ def _case(
         "truth": examples.labels.values[examples.labels.codes[row]],
         "probabilities": probabilities,
     }
+
+
+def _influences(dataset: Dataset, outcome: Outcome) -> list[Influence]:
+    inputs, targets = dataset.parts["train"].inputs, dataset.targets["train"]
+    return dataset.preprocessing.influences(inputs, targets, outcome.classifier.evidence)
 
 
 def _explained(dataset: Dataset, outcome: Outcome) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import Reason
 from catfast.errors import once_each
 from catfast.inference.classifier import Classifier, load
 from catfast.inference.devices import choose_device
@@ -42,6 +43,11 @@ class Run:
 
     def predict(self, inputs: Any, threshold: float | None = None, **reading: Any) -> np.ndarray:
         return self.best.predict(inputs, threshold, **reading)
+
+    def reasons(
+        self, inputs: Any, threshold: float | None = None, **reading: Any
+    ) -> list[list[Reason]]:
+        return self.best.reasons(inputs, threshold, **reading)
 
 
 @takes(FitOptions)

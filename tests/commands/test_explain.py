@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 
 import catfast
 from catfast.data.options import ReadOptions
+from catfast.errors import CatfastError
 from catfast.inference.scorers import LinearScorer
 from catfast.models import Architecture
 from catfast.models.prediction import find_evidence
@@ -113,10 +114,9 @@ def test_explanations_are_new_files_in_one_folder(command, photo_run, tmp_path):
     assert "would be taken for photos" in inside.err
 
 
-def test_a_table_gets_one_message(command, table_run, table):
-    result = command("predict", table_run.folder / "lr.safetensors", table, "--explain", status=1)
-    assert "this one takes a table" in result.err
-    assert (result.out, list(Path().iterdir())) == ("", [])
+def test_pictures_have_no_reasons(photo_run):
+    with pytest.raises(CatfastError, match="predict --explain"):
+        photo_run.reasons(smooth_pictures(1))
 
 
 def test_few_hard_photos_bring_the_advice_to_try_pretrained(command, table):

@@ -96,9 +96,9 @@ def test_a_model_of_text_is_not_exported(spam, tmp_path):
 
 @pytest.mark.parametrize("optimizer", ["lbfgs", "adam", "sgd"])
 def test_text_without_spaces_beside_a_number(optimizer):
-    texts, labels = messages(300, "".join(map(chr, range(0x4E00, 0x4F00))))
+    texts, labels = messages(400, "".join(map(chr, range(0x4E00, 0x4F00))), length=4)
     texts = [t.replace("prize", "大奖").replace("lunch", "午饭").replace(" ", "") for t in texts]
-    assert auc(fit({"x": np.arange(300) % 9, "t": texts, "y": labels}, optimizer=optimizer)) > 0.99
+    assert auc(fit({"x": np.arange(400) % 9, "t": texts, "y": labels}, optimizer=optimizer)) > 0.99
 
 
 def test_the_hour_and_the_weekday_of_later_rows():

@@ -18,7 +18,7 @@ from catfast.data.text import words
 SAMPLE = 200
 FEW_VALUES = 20
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier"}
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese."""
 _LEAST_FILLED = 0.05
 
@@ -73,7 +73,7 @@ class RawColumn:
     @cached_property
     def words_a_value(self) -> float:
         """In a script without spaces, a word has about two characters."""
-        counts = [len(text.split()) + len(_UNSPACED.findall(text)) // 2 for text in self.sample]
+        counts = [len(text.split()) + len(UNSPACED.findall(text)) // 2 for text in self.sample]
         return float(np.median(counts))
 
     @property

@@ -27,7 +27,7 @@ from catfast.errors import CatfastError, listing
 # Commas come last, because a file with decimal commas splits evenly at those as well.
 _SEPARATORS = "\t;|,"
 _TOP_CHARACTERS = 1 << 20
-_CHARACTERS_A_BATCH = 1 << 23
+_CHARACTERS_A_BATCH = 1 << 22
 _QUOTED_CELL = {
     quote: re.compile(
         rf"(^|[{_SEPARATORS}\r\n]) ?{quote}[^{quote}]*(?:{quote * 2}[^{quote}]*)*{quote}"

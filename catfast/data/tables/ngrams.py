@@ -15,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catfast.data.sparse import csr
+from catfast.data.sparse import csr, summed
 from catfast.schema import Schema, Stored
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_LONGEST_GRAM = 4
+LONGEST_GRAM = 4
 _MOST_WORDS, _MOST_PAIRS, _MOST_GRAMS = 30_000, 20_000, 50_000
 _FEWEST_TEXTS = 2
 _BYTES_A_BATCH = 1 << 21
@@ -31,10 +31,10 @@ _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class Grams(NamedTuple):
-    """The n-grams of one length, in `Tokens.padded`."""
+    """Every n-gram in `Tokens.shapes`."""
 
-    length: int
     starts: np.ndarray
+    lengths: np.ndarray
     tokens: np.ndarray
     hashes: np.ndarray
 
@@ -80,23 +80,30 @@ class Tokens:
 
     @cached_property
     def padded(self) -> str:
-        """The tokens between spaces, one a line. Digits are 0, so n-grams show numbers' shapes."""
-        text = self._plain.replace("\n", " \n ").encode().translate(_ZEROED).decode()
+        """The tokens between spaces, one a line."""
+        text = self._plain.replace("\n", " \n ")
         return f" {text} ".replace("  ", "")  # Arrow finds empty tokens at the ends of a text.
 
-    def grams(self) -> list[Grams]:
-        points = _code_points(self.padded)
+    @cached_property
+    def shapes(self) -> str:
+        """The same with every digit as 0, so that n-grams show the shapes of numbers."""
+        return self.padded.encode().translate(_ZEROED).decode()
+
+    @cached_property
+    def grams(self) -> Grams:
+        points = code_points(self.shapes)
         is_break = points == ord("\n")
         tokens, is_whole = np.cumsum(is_break, dtype=np.int32), ~is_break
         hashes, found = np.zeros(len(points), np.uint64), []
-        for length in range(1, _LONGEST_GRAM + 1):
+        for length in range(1, LONGEST_GRAM + 1):
             added = points[length - 1 :]
             hashes = _extended(hashes[: len(added)], added)
             is_whole = is_whole[: len(added)] & ~is_break[length - 1 :]
             # On its own, a letter of ASCII says nothing, but a sign, an emoji or 猫 does.
             starts = np.flatnonzero(is_whole & ~_is_idle(points) if length == 1 else is_whole)
-            found.append(Grams(length, starts, tokens[starts], hashes[starts]))
-        return found
+            found.append((starts, np.full(len(starts), length, np.int8), hashes[starts]))
+        starts, lengths, hashes = map(np.concatenate, zip(*found, strict=True))
+        return Grams(starts, lengths, tokens[starts], hashes)
 
 
 @dataclass(frozen=True)
@@ -138,33 +145,30 @@ class Vocabulary(Stored):
     def __len__(self) -> int:
         return len(self.words) + len(self.pairs) + len(self.grams)
 
-    def in_tokens(self, tokens: Tokens) -> "csr_array":
-        """Different tokens by terms: how often each holds each word and n-gram."""
-        from scipy.sparse import coo_array
-
+    def words_in(self, tokens: Tokens) -> "csr_array":
+        """Different tokens by terms, with just the words."""
         coded, starts = tokens.words
-        grams = tokens.grams()
-        hashes = np.concatenate([each.hashes for each in grams])
-        terms = [
-            _places(coded.dictionary, self._words)[coded.indices.to_numpy()],
-            np.where((places := _places(hashes, self._hashes)) < 0, -1, places + self.first_gram),
-        ]
-        owners = [np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))]
-        rows, columns = np.concatenate(owners + [g.tokens for g in grams]), np.concatenate(terms)
-        cells = rows[columns >= 0], columns[columns >= 0]
-        shape = len(tokens.written), len(self)
-        return coo_array((np.ones(len(cells[0]), np.float32), cells), shape).tocsr()
+        places = _places(coded.dictionary, self._words)[coded.indices.to_numpy()]
+        return _tally(places[places >= 0], _kept(starts, places >= 0), len(self))
+
+    def grams_in(self, tokens: Tokens) -> tuple[Grams, np.ndarray]:
+        """Those that are terms, and which terms."""
+        places = _places(tokens.grams.hashes, self._hashes)
+        known = np.flatnonzero(places >= 0)
+        return Grams(*(each[known] for each in tokens.grams)), places[known] + self.first_gram
 
     def pairs_in(self, tokens: Tokens) -> "csr_array":
         """Texts by terms, with just the pairs."""
         numbers = _places(tokens.words[0].dictionary, self._words)
         keys, starts = tokens.pairs(numbers, len(self.words))
-        places = _places(keys, self._pair_keys)
+        places = _places(keys, self.paired_words @ [len(self.words), 1])
         return _tally(places[places >= 0] + len(self.words), _kept(starts, places >= 0), len(self))
 
     def count(self, tokens: Tokens) -> "csr_array":
         """Texts by terms."""
-        return tokens.counts() @ self.in_tokens(tokens) + self.pairs_in(tokens)
+        (grams, terms), words = self.grams_in(tokens), self.words_in(tokens)
+        in_tokens = words + summed(np.ones(len(terms)), grams.tokens, terms, words.shape)
+        return tokens.counts() @ in_tokens + self.pairs_in(tokens)
 
     @property
     def first_gram(self) -> int:
@@ -175,17 +179,17 @@ class Vocabulary(Stored):
         return pa.array(self.words, pa.large_string())
 
     @cached_property
-    def _pair_keys(self) -> np.ndarray:
+    def paired_words(self) -> np.ndarray:
+        """The positions of each pair's words, (pairs, 2)."""
         halves = pc.split_pattern(pa.array(self.pairs, pa.large_string()), " ").flatten()
-        first, second = _places(halves, self._words).astype(np.int64).reshape(-1, 2).T
-        return first * len(self.words) + second
+        return _places(halves, self._words).astype(np.int64).reshape(-1, 2)
 
     @cached_property
     def _hashes(self) -> np.ndarray:
         lengths = np.fromiter(map(len, self.grams), int, len(self.grams))
-        points, starts = _code_points("".join(self.grams)), np.cumsum(lengths) - lengths
+        points, starts = code_points("".join(self.grams)), np.cumsum(lengths) - lengths
         hashes = np.zeros(len(lengths), np.uint64)
-        for place in range(_LONGEST_GRAM):
+        for place in range(LONGEST_GRAM):
             longer = lengths > place
             hashes[longer] = _extended(hashes[longer], points[starts[longer] + place])
         return hashes
@@ -199,17 +203,14 @@ def text_batches(texts: pa.Array) -> list[pa.Array]:
 
 
 def _commonest_grams(tokens: Tokens, uses: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    found = []
-    for length, starts, owners, hashes in tokens.grams():
-        codes = pa.array(hashes).dictionary_encode().indices.to_numpy()
-        counts = np.bincount(codes, uses[owners])
-        examples = np.zeros(len(counts), int)
-        examples[codes] = starts
-        found.append((counts, examples, examples + length))
-    counts, starts, ends = map(np.concatenate, zip(*found, strict=True))
-    chosen = _commonest(counts, _MOST_GRAMS)
-    spans = map(slice, starts[chosen].tolist(), ends[chosen].tolist())
-    return tuple(map(tokens.padded.__getitem__, spans)), counts[chosen]
+    starts, lengths, owners, hashes = tokens.grams
+    codes = pa.array(hashes).dictionary_encode().indices.to_numpy()
+    counts = np.bincount(codes, uses[owners])
+    examples = np.zeros(len(counts), int)
+    examples[codes] = np.arange(len(codes))
+    chosen = examples[_commonest(counts, _MOST_GRAMS)]
+    spans = map(slice, starts[chosen].tolist(), (starts + lengths)[chosen].tolist())
+    return tuple(map(tokens.shapes.__getitem__, spans)), counts[codes[chosen]]
 
 
 def _commonest(uses: np.ndarray, most: int) -> np.ndarray:
@@ -242,7 +243,7 @@ def _places(values: Any, among: Any) -> np.ndarray:
     return pc.index_in(values, pa.array(among, values.type)).fill_null(-1).to_numpy()
 
 
-def _code_points(text: str) -> np.ndarray:
+def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 

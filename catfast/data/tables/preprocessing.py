@@ -10,13 +10,15 @@ import numpy as np
 from catfast.data.examples import Examples
 from catfast.data.limits import MAX_FEATURES, require_memory
 from catfast.data.options import ReadOptions
-from catfast.data.protocol import TABLE, Preprocessing, Shown
+from catfast.data.protocol import TABLE, Evidence, Influence, Preprocessing, Reason, Role, Shown
 from catfast.data.sparse import SparseRows, side_by_side
 from catfast.data.tables.encoders import ENCODERS, DenseEncoder, Encoder, SparseEncoder
 from catfast.data.tables.encoders.texts import TextEncoder
 from catfast.data.tables.giveaways import giveaways
 from catfast.data.tables.groups import copied_rows, named_groups
+from catfast.data.tables.influences import influences, sample_rows
 from catfast.data.tables.parsing import ParsedTable, parse_columns
+from catfast.data.tables.reasons import Effects, main_reasons
 from catfast.data.tables.streams import stream_tables
 from catfast.data.tables.table import Table
 from catfast.data.text import name_key
@@ -24,6 +26,8 @@ from catfast.errors import CatfastError, listing
 from catfast.schema import Schema
 
 _TOP_FEATURES = 15
+_SHOWN_CHARACTERS = 200
+_EXPLAINED_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -163,7 +167,7 @@ class TablePreprocessing(Preprocessing):
             require_memory(size, what, "Use fewer rows, or leave out columns with --ignore.")
 
         require(size := 4 * len(inputs) * self.dense_width)
-        options = replace(options, missing=list(dict.fromkeys([*self.missing, *options.missing])))
+        options = self._with_missing(options)
         dense = rest = np.zeros((len(inputs), self.dense_width), np.float32)
         for kind, encoders in self.encoders.items():
             if issubclass(kind, DenseEncoder):
@@ -177,6 +181,9 @@ class TablePreprocessing(Preprocessing):
                     require(size := size + 8 * matrix.nnz)
                     sparse[-1].append(matrix)
         return side_by_side(dense, sparse) if sparse else dense
+
+    def _with_missing(self, options: ReadOptions) -> ReadOptions:
+        return replace(options, missing=list(dict.fromkeys([*self.missing, *options.missing])))
 
     @cached_property
     def columns(self) -> list[Encoder]:
@@ -225,9 +232,34 @@ class TablePreprocessing(Preprocessing):
 
     def show(self, inputs: Table, row: int) -> Shown:
         name = f"data row {inputs.rows[row]}"
-        return Shown(f"{name} of {inputs.source}", name)
+        columns = (each.name for each in self.columns if isinstance(each, TextEncoder))
+        text = " | ".join(str(inputs.columns[column][row].as_py() or "") for column in columns)
+        text = text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
+        return Shown(f"{name} of {inputs.source}", name, text=text or None)
+
+    def reasons(
+        self, inputs: Table, evidence: Evidence, is_positive: np.ndarray, options: ReadOptions
+    ) -> list[list[Reason]]:
+        found: list[list[Reason]] = []
+        for table in inputs.slices(_EXPLAINED_AT_ONCE):
+            effects = self._effects(table, evidence, options)
+            found += main_reasons(effects, is_positive[len(found) : len(found) + len(table)])
+        return found
+
+    def influences(self, inputs: Table, targets: np.ndarray, evidence: Evidence) -> list[Influence]:
+        sample = inputs.take(sample_rows(inputs, targets))
+        return influences(self._effects(sample, evidence, ReadOptions()))
+
+    def _effects(self, table: Table, evidence: Evidence, options: ReadOptions) -> Effects:
+        # Notices about these rows came with their answers.
+        options = replace(self._with_missing(options), notice=lambda _: None)
+        return Effects.of(self.columns, table, self.transform(table, options), evidence, options)
 
     def show_weights(self, weights: np.ndarray) -> dict[str, Any]:
-        names, largest = self.feature_names(), max(np.abs(weights).max(), 1e-30)
-        top = np.argsort(-np.abs(weights), kind="stable")[:_TOP_FEATURES]
+        """Without those that mean little on their own."""
+        plain = np.flatnonzero(np.isin(self.roles(), (Role.NUMBER, Role.INDICATOR)))
+        top = plain[np.argsort(-np.abs(weights[plain]), kind="stable")[:_TOP_FEATURES]]
+        if not len(top):
+            return {}
+        names, largest = self.feature_names(), max(abs(weights[top[0]]), 1e-30)
         return {"features": [(names[i], weights[i], abs(weights[i]) / largest) for i in top]}

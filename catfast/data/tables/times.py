@@ -36,7 +36,7 @@ _PARTS = (
     r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
 )
 _SEPARATORS = str.maketrans("-/.,", "    ")
-_EPOCH = datetime(1970, 1, 1)
+EPOCH = datetime(1970, 1, 1)
 _LIKELY = re.compile(r"(?=.*\d\d).{4,50}")
 _SAMPLE = 50
 
@@ -120,7 +120,7 @@ def _days(texts: Sequence[str], forms: list[str]) -> np.ndarray:
         text = clean(text.translate(_SEPARATORS))
         for form in forms:
             with suppress(ValueError):
-                days[index] = (datetime.strptime(text, form) - _EPOCH).days
+                days[index] = (datetime.strptime(text, form) - EPOCH).days
                 forms.insert(0, forms.pop(forms.index(form)))
                 break
     return days

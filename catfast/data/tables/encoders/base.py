@@ -1,9 +1,9 @@
 """What every kind of column does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables.columns import RawColumn
 from catfast.data.tables.table import Table
+from catfast.data.text import Coded
 from catfast.schema import Stored
 
 if TYPE_CHECKING:
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 
 _WEIGHT_OF_A_DEVIATION, _LEAST_WEIGHT, _MOST_WEIGHT = 1.2, 0.1, 6.0
 _PRIOR_ROWS = 10
+
+
+class Quantities(NamedTuple):
+    values: np.ndarray
+    """NaN for a blank."""
+    show: Callable[[float], str] = "{:,.7g}".format
+    ends: tuple[str, str] = ("lower values", "higher values")
+    codes: tuple[float, ...] = ()
+    """Values that are no quantity."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +71,20 @@ class Encoder(Stored, ABC):
     def roles(self) -> list[Role]:
         return [Role.NUMBER] * len(self.feature_names())
 
+    def parts(self) -> dict[str, int]:
+        """The runs of features that count as one reason: each one's title and length."""
+        return {"": len(self.roles())}
+
+    def levels(self, table: Table, part: str, options: ReadOptions) -> Coded | Quantities:
+        """What a part stands for in each row."""
+        return table.categories(self.name, options.missing)
+
 
 class DenseEncoder(Encoder):
+    def average(self) -> Sequence[float]:
+        """The features of an average training row, beside which reasons are measured."""
+        return [0.0] * len(self.roles())
+
     @classmethod
     @abstractmethod
     def transform(

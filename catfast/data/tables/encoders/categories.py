@@ -119,6 +119,9 @@ class CategoryEncoder(_Categories, DenseEncoder):
     def roles(self) -> list[Role]:
         return [Role.INDICATOR] * len(self.categories)
 
+    def average(self) -> Sequence[float]:
+        return self.shares or super().average()
+
     @classmethod
     def transform(
         cls,

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,10 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables import times
 from catfast.data.tables.columns import FEW_VALUES, RawColumn, Unusable
-from catfast.data.tables.encoders.base import DenseEncoder, Encoder
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities
 from catfast.data.tables.table import Table
 from catfast.data.tables.times import DAY
+from catfast.data.text import Coded
 from catfast.errors import CatfastError, listing
 from catfast.schema import Schema
 
@@ -27,6 +30,8 @@ class _Cycle(NamedTuple):
     least_span: float
     """Until it has come round again, a cycle cannot be told from a trend."""
     phase: Callable[[np.ndarray], np.ndarray]
+    form: str
+    """For `strftime`, to name a place in it."""
 
 
 def _day_of_month(seconds: np.ndarray) -> np.ndarray:
@@ -35,10 +40,12 @@ def _day_of_month(seconds: np.ndarray) -> np.ndarray:
 
 
 _CYCLES = {
-    "time of day": _Cycle(3, 0, lambda seconds: seconds % DAY / DAY),
-    "weekday": _Cycle(3, 13 * DAY, lambda seconds: seconds // DAY % 7 / 7),
-    "day of the month": _Cycle(1, 60 * DAY, lambda seconds: _day_of_month(seconds) / 31),
-    "time of year": _Cycle(2, 1.5 * _YEAR, lambda seconds: seconds // DAY * DAY % _YEAR / _YEAR),
+    "time of day": _Cycle(3, 0, lambda seconds: seconds % DAY / DAY, "%H:00 to %H:59"),
+    "weekday": _Cycle(3, 13 * DAY, lambda seconds: seconds // DAY % 7 / 7, "%A"),
+    "day of the month": _Cycle(1, 60 * DAY, lambda seconds: _day_of_month(seconds) / 31, "day %d"),
+    "time of year": _Cycle(
+        2, 1.5 * _YEAR, lambda seconds: seconds // DAY * DAY % _YEAR / _YEAR, "%B"
+    ),
 }
 
 
@@ -103,6 +110,20 @@ class DateEncoder(DenseEncoder):
         waves = [Role.WAVE] * sum(2 * _CYCLES[title].waves for title in self.cycles)
         return [Role.NUMBER] * bool(self.span) + waves + [Role.INDICATOR] * (self.blank_share > 0)
 
+    def parts(self) -> dict[str, int]:
+        return {
+            **({"trend": 1} if self.span else {}),
+            **{title: 2 * _CYCLES[title].waves for title in self.cycles},
+            **({"": 1} if self.blank_share > 0 else {}),
+        }
+
+    def levels(self, table: Table, part: str, options: ReadOptions) -> Coded | Quantities:
+        seconds = self._seconds(table, options)
+        if part == "trend":
+            return Quantities(seconds, partial(_written, "%Y-%m-%d"), ("earlier", "later"))
+        form = _CYCLES[part].form if part else "(given)"
+        return Coded.of(np.array([_written(form, each) for each in seconds.tolist()]))
+
     @classmethod
     def transform(
         cls, encoders: Sequence["DateEncoder"], table: Table, out: np.ndarray, options: ReadOptions
@@ -111,24 +132,32 @@ class DateEncoder(DenseEncoder):
         for place, feature in zip(out.T, features, strict=True):
             place[:] = feature
 
-    def _features(self, table: Table, options: ReadOptions) -> Iterator[np.ndarray]:
+    def _seconds(self, table: Table, options: ReadOptions) -> np.ndarray:
         seconds = times.read_moments(table, self.name, self.order, options.missing).seconds
         if (stray := np.isinf(seconds)).any():
             raise CatfastError(
                 f"{table.source}: column {self.name!r} holds dates or times, but "
                 f"{_first_stray(table, self.name, stray)}."
             )
+        return seconds
+
+    def _features(self, table: Table, options: ReadOptions) -> Iterator[np.ndarray]:
+        seconds = self._seconds(table, options)
         is_known, seconds = ~np.isnan(seconds), np.nan_to_num(seconds)
         if self.span:  # The trend goes no further than training saw it go.
             share = (seconds.clip(*self.span) - self.span[0]) / np.ptp(self.span)
             yield (share - 0.5) * 12**0.5 * is_known
         amplitudes = np.float32(_AMPLITUDE) * is_known
-        for waves, _, phase in map(_CYCLES.__getitem__, self.cycles):
+        for waves, _, phase, _ in map(_CYCLES.__getitem__, self.cycles):
             angles = (2 * np.pi * phase(seconds)).astype(np.float32)
             for frequency in range(1, waves + 1):
                 yield from (wave(frequency * angles) * amplitudes for wave in (np.sin, np.cos))
         if self.blank_share > 0:
             yield ~is_known
+
+
+def _written(form: str, seconds: float) -> str:
+    return "" if np.isnan(seconds) else (times.EPOCH + timedelta(seconds=seconds)).strftime(form)
 
 
 def _stamps(seconds: np.ndarray) -> pa.Array:

@@ -13,7 +13,7 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables import units
 from catfast.data.tables.columns import FEW_VALUES, SAMPLE, RawColumn, Unusable, unit_of
-from catfast.data.tables.encoders.base import DenseEncoder, Encoder
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities
 from catfast.data.tables.outliers import damped, find_bulk, find_codes
 from catfast.data.tables.table import Table, is_text
 from catfast.data.text import words
@@ -103,6 +103,12 @@ class NumberEncoder(DenseEncoder):
     def roles(self) -> list[Role]:
         return [Role.NUMBER] + [Role.INDICATOR] * (len(self.feature_names()) - 1)
 
+    def average(self) -> list[float]:
+        return [0.0, *[self.blank_share] * (self.blank_share > 0), *[0.0] * len(self.codes)]
+
+    def levels(self, table: Table, part: str, options: ReadOptions) -> Quantities:
+        return Quantities(self._values(table, options), codes=self.codes)
+
     @classmethod
     def transform(
         cls,
@@ -118,8 +124,11 @@ class NumberEncoder(DenseEncoder):
         for start in range(0, len(table), 1024):  # In blocks, so that transposing stays in cache.
             out[start : start + 1024] = scaled[:, start : start + 1024].T
 
+    def _values(self, table: Table, options: ReadOptions) -> np.ndarray:
+        return units.in_unit(table, self.name, self.unit).only_numbers(self.name, options.missing)
+
     def _features(self, table: Table, options: ReadOptions) -> list[np.ndarray]:
-        values = units.in_unit(table, self.name, self.unit).only_numbers(self.name, options.missing)
+        values = self._values(table, options)
         blank, coded = np.isnan(values), [values == code for code in self.codes]
         absent = reduce(np.logical_or, coded, blank)
         if table.is_new and self.span and (doubt := self._doubt(values[~absent], blank)):

@@ -92,9 +92,13 @@ class TextEncoder(SparseEncoder):
         return counts
 
     @cached_property
+    def term_uses(self) -> np.ndarray:
+        return np.array(self.uses, float)
+
+    @cached_property
     def _rarities(self) -> np.ndarray:
         # A term counts once for each token of a text that holds it, so `uses` can exceed `texts`.
-        share = -np.expm1(-(np.array(self.uses) + 1) / (self.texts + 1))
+        share = -np.expm1(-(self.term_uses + 1) / (self.texts + 1))
         rarities = (1 - np.log(share)).astype(np.float32)
         rarities[: self.vocabulary.first_gram] *= _WORD_FACTOR
         return rarities
