@@ -50,7 +50,7 @@ def test_a_rows_reasons_are_its_own_cells_and_words(mixed):
 def test_the_effects_add_up_to_the_log_odds(mixed, monkeypatch):
     monkeypatch.setattr(ngrams, "_BYTES_A_BATCH", 5000)
     columns, model = mixed
-    odd = [None, " ", "…", " ¨prize-lunch  prize ", "大奖,prize ฟรี"]
+    odd = [None, " ", "… \0", " ¨prize-lunch  prize ", "大奖,prize ฟรี"]
     columns = columns | {"note": odd + columns["note"][5:]}
     ((batch, chances),) = model.stream(columns, ReadOptions())
     effects = model.preprocessing._effects(batch, model.evidence, ReadOptions())

@@ -5,6 +5,7 @@ up once, and the texts' counts are a product: texts by tokens, times tokens by t
 times faster than scikit-learn's vectorizers, which cut up every text in Python.
 """
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,7 @@ _FEWEST_TEXTS = 2
 _BYTES_A_BATCH = 1 << 21
 _NO_WORD = r"[^\pL\pM\pN]+"  # Python's \w would cut Devanagari at its vowel signs.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
+_TYPESET = {"'": "\u2018\u2019", '"': "\u201c-\u201e", "-": "\u2010-\u2015", "": "\0"}
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -52,6 +54,8 @@ class Tokens:
         """Where each text starts in `sequence`, and where the last one ends."""
         joined = "\n".join(self.written.to_pylist())
         self._plain = unicodedata.normalize("NFKC", joined).casefold()
+        for plain, typeset in _TYPESET.items():
+            self._plain = re.sub(f"[{typeset}]", plain, self._plain)
 
     def counts(self) -> "csr_array":
         """Texts by tokens. A token that a text repeats has several cells."""
