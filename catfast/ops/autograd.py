@@ -69,6 +69,11 @@ def needs_plain_backward(upstream: Tensor) -> bool:
     return is_grad_enabled() or is_batched_gradient(upstream) or is_transformed()
 
 
+def is_constant(upstream: Tensor) -> bool:
+    """Whether kernels can read this gradient, and no derivative is taken through it."""
+    return not (upstream.requires_grad or is_batched_gradient(upstream) or is_transformed())
+
+
 def plain_backward(
     plain: Form, tensors: Sequence[Any], wanted: Sequence[bool], upstream: Tensor
 ) -> list[Tensor | None]:

@@ -1,5 +1,6 @@
 """The fused loss: fake kernels and autograd."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,14 @@ from catfast.ops.autograd import (
     bare_apply,
     differentiable,
     holds_its_data,
+    is_constant,
     is_known_to_be_one,
     needs_plain_backward,
     plain_backward,
     wants_grad,
 )
 from catfast.ops.bce_plain import MEAN, NONE, bce_plain, has_ignored_target, result_dtype
-from catfast.ops.library import operator
+from catfast.ops.library import NARROW_DTYPES, operator
 
 
 def _fake_forward(input: Tensor, target: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -45,6 +47,40 @@ _amend_grad = operator("bce_amend_grad", lambda *arguments: None)
 _backward = operator("bce_backward", _fake_backward)
 
 
+class FusedSlope(torch.autograd.Function):
+    """The gradient by the logits of a loss without `focal_gamma`, for `create_graph=True`."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, tensors: tuple[Any, ...], settings: Any) -> Tensor:
+        upstream, count, *rest = tensors
+        ctx.save_for_backward(input, *tensors)
+        ctx.settings = settings
+        return _backward(upstream, count, input, *rest, *settings, False)
+
+    @staticmethod
+    def backward(ctx: Any, arriving: Tensor) -> tuple[Tensor | None, ...]:
+        input, upstream, count, *rest = ctx.saved_tensors
+        # Whatever the options, the gradient is a sigmoid that rises between these two limits.
+        high, low = (
+            _backward(
+                upstream,
+                count,
+                input.new_full((), limit).expand_as(input),
+                *rest,
+                *ctx.settings,
+                False,
+            )
+            for limit in (math.inf, -math.inf)
+        )
+        rise = high.sub_(low)
+        if has_ignored_target(ctx.settings[1]):
+            input = input.masked_fill(rise == 0, 0)  # an ignored logit may be NaN
+        return arriving * rise * input.sigmoid() * (-input).sigmoid(), None, None
+
+
+_apply_slope = bare_apply(FusedSlope)
+
+
 class FusedBCE(torch.autograd.Function):
     """Settings travel as one tuple, since autograd spends time on each argument."""
 
@@ -65,6 +101,11 @@ class FusedBCE(torch.autograd.Function):
         *tensors, count = ctx.saved_tensors
         by_input, by_target, _ = wanted = ctx.needs_input_grad
         if needs_plain_backward(upstream):
+            options = ctx.settings[1]
+            is_focal, is_wide = options and options[2], tensors[0].dtype not in NARROW_DTYPES
+            if is_wide and not (is_focal or by_target) and is_constant(upstream):
+                slope = _apply_slope(tensors[0], (upstream, count, *tensors[1:]), ctx.settings[:2])
+                return slope, None, None
             grads = plain_backward(
                 lambda *views: bce_plain(*views, *ctx.settings), tensors, wanted[:2], upstream
             )

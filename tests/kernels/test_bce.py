@@ -338,6 +338,28 @@ def test_gradcheck(device, options, reduction):
     assert torch.autograd.gradgradcheck(loss, variables, fast_mode=True)
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_second_and_third_derivatives_by_the_logits_alone(kernel_device, reduction):
+    logits = torch.tensor([-30, -2, 0, 0.5, 30, 1], device=kernel_device, requires_grad=True)
+    target = torch.tensor([0, 1, 0.3, 1, 1, -1], device=kernel_device)
+    weight, upstream = torch.rand(2, 6, device=kernel_device)
+    options = {"pos_weight": 3.0, "label_smoothing": 0.1, "focal_alpha": 0.3, "ignore_index": -1}
+
+    def derivatives(loss, input, *rest):
+        found = [loss(input, *rest, reduction=reduction, **options)]
+        found[0] = found[0] * (upstream if reduction == "none" else upstream[0]).to(input)
+        for _ in range(3):
+            found += torch.autograd.grad(found[-1].sum(), input, create_graph=True)
+        return found[1:]
+
+    wanted = derivatives(reference_loss, *map(exact, (logits, target, weight)))
+    logits.data[-1] = NAN  # it is ignored
+    found = derivatives(bce, logits, target, weight)
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_near(ours, theirs)
+    assert found[1][0] > 0 < found[1][4]  # neither tail rounds to zero
+
+
 def test_results_do_not_depend_on_the_threads(kernel_device):
     input = torch.randn(100_003, device=kernel_device, dtype=torch.float64, requires_grad=True)
     target = torch.rand_like(input)
