@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn import linear_model
 
+from benchmarks.documents import documents
 from catfast.estimators import LogisticRegression
 
 # A fit counts once its objective is within this of the minimum.
@@ -17,12 +18,51 @@ CASES = {
     "50,000 x 2,000": (50_000, 2000, ["lbfgs"], ["newton-cg"]),
 }
 
+# Rows, columns, words in a row, C, l1_ratio, and scikit-learn's solvers; --long adds the last list.
+SPARSE_CASES = {
+    "100,000 x 45,000": (100_000, 45_000, 50, 1, 0, ["newton-cg", "liblinear"], ["lbfgs", "sag"]),
+    "100,000 x 45,000, C = 30": (100_000, 45_000, 50, 30, 0, ["newton-cg"], ["liblinear", "lbfgs"]),
+    "100,000 x 45,000, L1": (100_000, 45_000, 50, 1, 1, ["liblinear"], []),
+    "5,000 x 9,000": (5000, 9000, 16, 1, 0, ["newton-cg", "liblinear", "lbfgs"], ["sag"]),
+    "5,000 x 9,000, C = 30": (5000, 9000, 16, 30, 0, ["newton-cg", "liblinear", "lbfgs"], []),
+    "5,000 x 9,000, L1": (5000, 9000, 16, 1, 1, ["liblinear"], ["saga"]),
+    "5,000 x 9,000, elastic net": (5000, 9000, 16, 1, 0.5, ["saga"], []),
+}
+
 
 def objective(model, inputs, labels):
     weights = model.coef_[0]
     logits = inputs @ weights + model.intercept_
-    return (np.logaddexp(0, np.where(labels, -logits, logits)).sum() + weights @ weights / 2) / len(
-        labels
+    if model.solver == "liblinear":  # it penalises the intercept
+        weights = np.append(weights, model.intercept_)
+    ratio = model.l1_ratio or 0
+    penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
+    losses = np.logaddexp(0, np.where(labels, -logits, logits))
+    return (losses.sum() + penalty / model.C) / len(labels)
+
+
+def loosest(model, inputs, labels):
+    """A fit at the largest tolerance that comes within GAP of the model's minimum."""
+    best = LogisticRegression(model.C, l1_ratio=model.l1_ratio, solver=model.solver, tol=1e-7)
+    least = objective(best.fit(inputs, labels), inputs, labels)
+    for tolerance in (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 1e-8):
+        gap = objective(model.set_params(tol=tolerance).fit(inputs, labels), inputs, labels) - least
+        assert gap > -GAP / 100
+        if gap < GAP:
+            return lambda: model.fit(inputs, labels)
+    pytest.fail(f"{model} stops {gap} above the minimum")
+
+
+def race(compare, work, inputs, labels, solvers, **options):
+    candidates = {"catfast": loosest(LogisticRegression(**options), inputs, labels)}
+    for solver in solvers:
+        peer = linear_model.LogisticRegression(
+            solver=solver, max_iter=1000, random_state=0, **options
+        )
+        candidates[f"scikit-learn {solver}"] = loosest(peer, inputs, labels)
+    small = len(labels) < 10_000
+    compare(
+        f"estimator fit, {work}", candidates, rounds=7 if small else 3, warm_up=small, rest=0.15
     )
 
 
@@ -40,30 +80,12 @@ def test_fit(compare, request, case, columns):
     labels = (
         torch.rand(rows) < torch.sigmoid(values @ torch.randn(width) * 2 / width**0.5)
     ).numpy()
-    inputs = values.double().numpy()
-    least = objective(LogisticRegression(tol=1e-7).fit(inputs, labels), inputs, labels)
+    race(compare, f"{case}, {columns} columns", values.double().numpy(), labels, solvers)
 
-    def loosest(model):
-        for tolerance in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6):
-            gap = (
-                objective(model.set_params(tol=tolerance).fit(inputs, labels), inputs, labels)
-                - least
-            )
-            assert gap > -GAP / 100
-            if gap < GAP:
-                return lambda: model.fit(inputs, labels)
-        pytest.fail(f"{model} stops {gap} above the minimum")
 
-    candidates = {"catfast": loosest(LogisticRegression())}
-    for solver in solvers:
-        candidates[f"scikit-learn {solver}"] = loosest(
-            linear_model.LogisticRegression(solver=solver, max_iter=1000)
-        )
-    small = rows < 10_000
-    compare(
-        f"estimator fit, {case}, {columns} columns",
-        candidates,
-        rounds=7 if small else 3,
-        warm_up=small,
-        rest=0.15,
-    )
+@pytest.mark.parametrize("case", SPARSE_CASES)
+def test_sparse_fit(compare, request, case):
+    *shape, C, l1_ratio, solvers, slow_solvers = SPARSE_CASES[case]
+    if request.config.getoption("long"):
+        solvers = solvers + slow_solvers
+    race(compare, f"TF-IDF {case}", *documents(*shape), solvers, C=C, l1_ratio=l1_ratio)

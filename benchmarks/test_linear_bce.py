@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as native
 
+from benchmarks.documents import documents
 from benchmarks.graphs import with_graphs
 from catfast.nn.functional import linear_bce
 from catfast.optim import Adam
@@ -64,3 +65,46 @@ def test_logistic_step(compare, device, case):
         ours, *theirs = (step() for step in candidates.values())
         torch.testing.assert_close([ours] * len(theirs), theirs, rtol=1e-3, atol=1e-5)
     compare(f"logistic step, {case}", with_graphs(candidates, device), device=device)
+
+
+# Rows, columns, and words in a row.
+SPARSE_CASES = {
+    "256 x 45,000": (256, 45_000, 50),
+    "5,000 x 9,000": (5000, 9000, 16),
+    "5,000 x 60,000": (5000, 60_000, 300),
+    "100,000 x 45,000": (100_000, 45_000, 50),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("case", SPARSE_CASES)
+def test_sparse_loss_and_gradient(compare, device, case):
+    """torch's autograd is slow for a CSR matrix, so it also gets a transpose made beforehand."""
+    torch.manual_seed(0)
+    matrix, labels = documents(*SPARSE_CASES[case])
+    input, transpose = (
+        torch.sparse_csr_tensor(
+            each.indptr, each.indices, each.data.astype("f"), each.shape, device=device
+        )
+        for each in (matrix, matrix.T.tocsr())
+    )
+    target = torch.tensor(labels, dtype=torch.float32, device=device)
+    weight = torch.randn(1, input.shape[1], device=device, requires_grad=True)
+
+    def by_autograd():
+        loss = native.binary_cross_entropy_with_logits((input @ weight.T)[:, 0], target)
+        return loss, torch.autograd.grad(loss, weight)[0]
+
+    @torch.no_grad()
+    def by_hand():
+        logits = input @ weight[0]
+        loss = native.binary_cross_entropy_with_logits(logits, target)
+        return loss, (transpose @ logits.sigmoid_().sub_(target).div_(len(target)))[None]
+
+    def fused():
+        loss = linear_bce(input, weight, None, target)
+        return loss, torch.autograd.grad(loss, weight)[0]
+
+    torch.testing.assert_close([by_autograd(), by_hand()], [fused()] * 2)
+    candidates = {"catfast": fused, "torch": by_autograd, "torch, by hand": by_hand}
+    compare(f"loss and gradient, CSR {case}", candidates, device=device, rounds=7)

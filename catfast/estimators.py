@@ -2,22 +2,29 @@
 
 import warnings
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from scipy.special import expit, log_expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils import assert_all_finite
+from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from catfast.linear.lbfgs import fit_logistic
+from catfast.linear.sparse import csr_tensor
 
 __all__ = ["LogisticRegression"]
+
+_UNSET = "deprecated"  # scikit-learn's word for an argument that was left out
 
 
 def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -44,51 +51,130 @@ def _two_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]
     return classes, differs if classes[1] == pair[1] else ~differs
 
 
-class LogisticRegression(ClassifierMixin, BaseEstimator):
-    """Binary logistic regression with an L2 penalty, with scikit-learn's objective.
+def _as_inputs(matrix: Any) -> torch.Tensor:
+    if not sparse.issparse(matrix):
+        return _as_tensor(matrix)
+    starts, count = matrix.indptr.astype(matrix.indices.dtype, copy=False), matrix.nnz
+    parts = starts, matrix.indices[:count], matrix.data[:count]
+    return csr_tensor(*map(_as_tensor, parts), shape=matrix.shape)
+
+
+def _with_constant(matrix: Any, value: float) -> Any:
+    column = np.full((matrix.shape[0], 1), value, matrix.dtype)
+    if sparse.issparse(matrix):
+        return sparse.hstack([matrix, sparse.csr_array(column)], format="csr")
+    return np.hstack([matrix, column])
+
+
+class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
+    """Binary logistic regression on dense or sparse input, with scikit-learn's objective.
 
     Args:
         C: the inverse of the penalty's strength; `numpy.inf` for none.
+        l1_ratio: the L1 share of the penalty, from 0 to 1. Any share leaves exact zeros.
         tol: the largest gradient component at which to stop. It is measured in coordinates that
             undo the columns' scales, so that it means the same for any units.
         class_weight: None, "balanced", or a weight for each class.
+        warm_start: start from the coefficients of the last fit.
+        penalty: "l1", "l2" or None overrules `l1_ratio`, and "elasticnet" uses it.
+        solver: any of scikit-learn's. There is one algorithm here, but "liblinear" also names
+            another model: its intercept is the penalised weight of a column of `intercept_scaling`.
+        multi_class: scikit-learn 1.7's, other than "multinomial".
+        dual, random_state, verbose, n_jobs: they change no optimum, and have no effect.
     """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "C": [Interval(Real, 0, None, closed="right")],
+        "l1_ratio": [Interval(Real, 0, 1, closed="both"), None],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "fit_intercept": ["boolean"],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+        "warm_start": ["boolean"],
+        "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, Hidden(StrOptions({_UNSET}))],
+        "solver": [
+            StrOptions({"lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})
+        ],
+        "intercept_scaling": [Interval(Real, 0, None, closed="neither")],
+        "multi_class": [StrOptions({"auto", "ovr"}), Hidden(StrOptions({_UNSET}))],
+        "dual": ["boolean"],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+        "n_jobs": [None, Integral],
+    }
 
     def __init__(
         self,
         C: float = 1.0,
         *,
+        l1_ratio: float | None = 0.0,
         tol: float = 1e-4,
         max_iter: int = 500,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        penalty: str | None = _UNSET,
+        solver: str = "lbfgs",
+        intercept_scaling: float = 1,
+        multi_class: str = _UNSET,
+        dual: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.l1_ratio = l1_ratio
         self.tol = tol
         self.max_iter = max_iter
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.penalty = penalty
+        self.solver = solver
+        self.intercept_scaling = intercept_scaling
+        self.multi_class = multi_class
+        self.dual = dual
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from release 0.1.0 lacks the parameters that came later.
+        super().__setstate__(vars(LogisticRegression()) | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
         return tags
 
-    def _check_parameters(self) -> None:
-        if not (isinstance(self.C, Real) and self.C > 0):
-            raise ValueError(f"C must be positive, got {self.C!r}")
-        if not (isinstance(self.tol, Real) and self.tol >= 0):
-            raise ValueError(f"tol must not be negative, got {self.tol!r}")
-        if not (isinstance(self.max_iter, Integral) and self.max_iter >= 1):
-            raise ValueError(f"max_iter must be a positive integer, got {self.max_iter!r}")
+    def _penalties(self) -> tuple[float, float]:
+        """The strengths of the L1 and of the L2 penalty."""
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        ratio = {"l1": 1, "l2": 0, None: 0}.get(self.penalty, self.l1_ratio or 0)
+        if self.l1_ratio and ratio != self.l1_ratio:
+            message = f"l1_ratio={self.l1_ratio} is not used with penalty={self.penalty!r}"
+            warnings.warn(message, stacklevel=3)
+        strength = 0 if self.penalty is None else 1 / self.C
+        return strength * ratio, strength * (1 - ratio)
+
+    def _last_weights(self) -> NDArray[Any]:
+        coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        if coef.size != self.n_features_in_:
+            raise ValueError(
+                f"X has {self.n_features_in_} features, but warm_start has {coef.size} coefficients"
+            )
+        return np.ravel(coef)
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> "LogisticRegression":
-        self._check_parameters()
+        self._validate_params()
+        l1, l2 = self._penalties()
         # The first pass shows whether X is finite; a check here would read it all once more.
         inputs, labels = validate_data(
-            self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False
+            self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
         )
         classes, positive = _two_classes(labels)
         weights = None
@@ -100,15 +186,23 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
                 self.class_weight, classes=classes, y=classes, sample_weight=totals
             )
             weights = by_class[positive.astype(np.intp)] * (1 if weights is None else weights)
+        in_column = self.fit_intercept and self.solver == "liblinear"
+        start = None
+        if self.warm_start and hasattr(self, "coef_"):
+            bias = self.intercept_[0]
+            rest = [bias / self.intercept_scaling, 0] if in_column else bias
+            start = np.append(self._last_weights(), rest)
         try:
             fit = fit_logistic(
-                _as_tensor(inputs),
+                _as_inputs(_with_constant(inputs, self.intercept_scaling) if in_column else inputs),
                 _as_tensor(positive),
-                l2=1 / self.C,
+                l2=l2,
+                l1=l1,
                 sample_weight=None if weights is None else _as_tensor(weights),
-                fit_bias=self.fit_intercept,
+                fit_bias=bool(self.fit_intercept) and not in_column,
                 tolerance=self.tol,
                 max_iterations=self.max_iter,
+                start=start,
             )
         except FloatingPointError as error:
             assert_all_finite(inputs, input_name="X")
@@ -118,17 +212,24 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.classes_ = classes
         dtype = np.float64 if fit.needs_float64 else inputs.dtype
-        self.coef_ = fit.weight.numpy().astype(dtype)[None]
-        self.intercept_ = np.array([fit.bias], dtype=dtype)
+        found = fit.weight.numpy()
+        self.coef_ = found[None, : self.n_features_in_].astype(dtype)
+        bias = found[-1] * self.intercept_scaling if in_column else fit.bias
+        self.intercept_ = np.array([bias], dtype=dtype)
         self.n_iter_ = np.array([fit.iterations])
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
-        inputs = validate_data(self, X, reset=False, ensure_all_finite=False)
+        inputs = validate_data(
+            self, X, accept_sparse=["csr", "csc", "coo"], reset=False, ensure_all_finite=False
+        )
         with np.errstate(invalid="ignore"):
-            logits = inputs @ self.coef_[0] + self.intercept_
-        if not np.isfinite(logits).all():
+            logits = (
+                safe_sparse_dot(inputs, self.coef_.T, dense_output=True)[:, 0] + self.intercept_
+            )
+        # A NaN need not reach the logits through a coefficient that is not stored.
+        if sparse.issparse(self.coef_) or not np.isfinite(logits).all():
             assert_all_finite(inputs, input_name="X")
         return logits
 

@@ -32,10 +32,12 @@ def objective(model, inputs, labels):
     weights = model.coef_[0].astype(float)
     logits = inputs @ weights + model.intercept_
     losses = np.logaddexp(0, np.where(labels, -logits, logits))
-    return (losses.sum() + weights @ weights / (2 * model.C)) / len(labels)
+    ratio = model.l1_ratio or 0
+    penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
+    return (losses.sum() + penalty / model.C) / len(labels)
 
 
-@parametrize_with_checks([LogisticRegression()])
+@parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

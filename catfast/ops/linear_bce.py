@@ -16,7 +16,7 @@ from catfast.ops.autograd import (
     wants_grad,
 )
 from catfast.ops.bce import bce
-from catfast.ops.bce_plain import MEAN, NONE, SUM, bce_plain, result_dtype
+from catfast.ops.bce_plain import MEAN, NONE, SUM, bce_plain, has_ignored_target, result_dtype
 from catfast.ops.csr import can_read, check_csr, csr_parts, csr_product
 from catfast.ops.library import operator
 from catfast.ops.private import is_traced
@@ -158,13 +158,14 @@ def _fused(
         return _in_two_steps(input, weight, bias, *rest)
     if not (weight.requires_grad or input.requires_grad or wants_grad(bias)):
         return linear_bce_pass(input, weight, bias, *rest, NO_GRADIENTS)[0]
-    if input.layout is not strided:
-        # The second step's backward pass would add with atomics on a GPU, so even unreduced losses
-        # take the kernel, for a second pass.
-        if input.requires_grad:
-            return _in_two_steps(input, weight, bias, *rest)
-    # In these cases the scale of each row's gradient is not known during the pass.
-    elif reduction == NONE or (input.requires_grad and reduction == MEAN and len(options) == 4):
+    if input.layout is strided:
+        # In these cases the scale of each row's gradient is not known during the pass.
+        recounts = input.requires_grad and reduction == MEAN and has_ignored_target(options)
+        needs_two_steps = reduction == NONE or recounts
+    else:
+        # Unreduced losses take a second pass: the two steps would add with atomics on a GPU.
+        needs_two_steps = input.requires_grad
+    if needs_two_steps:
         return _in_two_steps(input, weight, bias, *rest)
     return _apply(input, weight, bias, rest)
 

@@ -28,10 +28,19 @@ def problem(rows, columns, device, dtype=torch.float32, weight_dtype=None):
     return [input.to(device, dtype), weight, bias, torch.rand(rows, device=device) < 0.4]
 
 
+def exact_dense(input):
+    if input.layout == torch.strided:
+        return exact(input)
+    rows = torch.repeat_interleave(input.crow_indices().diff().long())
+    places = rows.cpu(), input.col_indices().long().cpu()
+    dense = torch.zeros(input.shape, dtype=torch.float64)
+    return dense.index_put_(places, exact(input.values()), accumulate=True)
+
+
 def check(input, weight, bias, target, upstream=1.0, **options):
     scale = 1 / 255 if input.dtype == torch.uint8 else 0.7
     found = linear_bce(input, weight, bias, target, input_scale=scale, **options)
-    wide = [exact(each) for each in (input, weight, bias)]
+    wide = [exact_dense(input), exact(weight), exact(bias)]
     logits = torch.nn.functional.linear(wide[0] * scale, *wide[1:])[:, 0]
     options = {name.removeprefix("sample_"): exact(value) for name, value in options.items()}
     wanted = reference_loss(logits, exact(target), **options)
@@ -118,7 +127,14 @@ def test_losses_without_gradients(device):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"reduction": "sum", "focal_gamma": 1.5}, {"ignore_index": 0}], ids=str
+    "options",
+    [
+        {},
+        {"reduction": "sum", "focal_gamma": 1.5},
+        {"ignore_index": 0},
+        {"ignore_index": 0, "focal_alpha": 0.25},
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("by_input", [False, True])
 def test_gradcheck(device, options, by_input):
