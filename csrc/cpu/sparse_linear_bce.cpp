@@ -37,6 +37,13 @@ bool all_below(const Index* columns, int64_t count, int64_t limit) {
   return Index(signs) >= 0;
 }
 
+template <class Element>
+CATFAST_INLINE void prefetch_next_tile(const Element* element) {
+  // As a number, since the address may lie past the end.
+  __builtin_prefetch(
+      reinterpret_cast<void*>(uintptr_t(element) + 2 * kTileEntries * sizeof(Element)), 0, 2);
+}
+
 template <class Stored, class T, class Index>
 class Pass {
  public:
@@ -67,11 +74,14 @@ class Pass {
   }
 
  private:
+  // Gather instructions, and vector loops over gathered copies, are no faster than this.
   CATFAST_INLINE T dot(int64_t entry, int64_t end) const {
     const T* weight = static_cast<const T*>(layer_.weight.data);
     const auto term = [&](int64_t k) { return convert<T>(values_[k]) * weight[columns_[k]]; };
     double sum = 0;
     for (; entry + 4 <= end; entry += 4) {
+      prefetch_next_tile(values_ + entry);
+      prefetch_next_tile(columns_ + entry);
       sum += (term(entry) + term(entry + 1)) + (term(entry + 2) + term(entry + 3));
     }
     for (; entry < end; ++entry) sum += term(entry);
