@@ -1,6 +1,7 @@
 """The estimator on sparse input and with an L1 penalty, beside scikit-learn's class."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -107,6 +108,20 @@ def test_columns_far_from_zero_or_of_an_extreme_scale(offset, scale):
     inputs, wanted = sparse.csr_array(inputs), exact_fit(C=np.inf).fit(tame, labels)
     found = LogisticRegression(C=np.inf).fit(inputs, labels).predict_proba(inputs)
     np.testing.assert_allclose(found, wanted.predict_proba(tame), atol=2e-3)
+
+
+def test_empty_columns_take_no_history():
+    inputs, labels = documents(200, 50, 6)
+    wide = sparse.csr_array((inputs.data, inputs.indices * 10**4, inputs.indptr), (200, 10**6))
+    wanted = LogisticRegression().fit(inputs, labels)
+    tracemalloc.start()
+    model = LogisticRegression(warm_start=True).fit(wide, labels).fit(wide, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * model.coef_.nbytes
+    np.testing.assert_allclose(
+        model.decision_function(wide), wanted.decision_function(inputs), atol=1e-3
+    )
 
 
 def test_bad_entries_are_named():

@@ -2,19 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import chain
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from catfast.linear.descent import Visit, iterate
-from catfast.linear.orthants import Curvature, iterate_in_orthants
 from catfast.linear.problem import Problem
+from catfast.linear.rounds import descend, descend_with_l1
 from catfast.linear.sparse import SparseProblem
 from catfast.linear.units import Units
 from catfast.linear.whitening import Whitening
@@ -26,8 +24,6 @@ _FLOPS_PER_READ = 60  # arithmetic that a matrix product does while a pass reads
 _EXACT_ROUND = 4
 _UNITS_LEEWAY = 10  # the check in the columns' units is to catch a sketch that is far off
 _PATIENCE = 8  # iterations for which only that check may fail
-
-_Descent = Iterator[tuple[Visit, np.ndarray]]  # the start and each step, with its whitened slopes
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,18 @@ def fit_logistic(
     problem = (Problem if is_dense else SparseProblem)(
         inputs, target, sample_weight, total, input_scale, l2s / total, l1 / total, fit_bias
     )
+    used: slice | np.ndarray = slice(None)
+    if isinstance(problem, SparseProblem):
+        problem, used = problem.without_empty_columns()
+    if start is not None:
+        start = np.append(start[:-1][used], start[-1] * fit_bias)
+
+    def widened(fit: LogisticFit) -> LogisticFit:
+        weight = np.zeros(inputs.shape[1])
+        weight[used] = fit.weight.numpy()
+        return replace(fit, weight=torch.from_numpy(weight))
+
+    follow = (lambda fit: on_iteration(widened(fit))) if on_iteration else None
     # NumPy's threads gain nothing here, and spin on the cores that the kernel needs. A small
     # problem loses more by waiting for a busy core than it gains from a second one.
     kinds = ["openblas", "openmp"] if problem.reads < _SMALL else ["openblas"]
@@ -83,7 +91,7 @@ def fit_logistic(
         torch.autocast(inputs.device.type, enabled=False),
         np.errstate(all="ignore"),  # a trial step may overflow
     ):
-        return _Solver(problem, tolerance, on_iteration, start).run(max_iterations)
+        return widened(_Solver(problem, tolerance, follow, start).run(max_iterations))
 
 
 _thread_pools = functools.cache(ThreadpoolController)  # finding them takes milliseconds
@@ -146,7 +154,7 @@ class _Solver:
         rows, columns = self._problem.inputs.shape
         point, enough = np.zeros(columns + 1), max(8192, 64 * columns)
         if given is not None:
-            point[:-1], point[-1] = given[:-1], given[-1] * self._problem.fit_bias
+            point[:] = given
         elif rows >= 8 * enough:
             rough = _Solver(self._problem.sample(enough), tolerance=3e-3).run(_FIRST_ROUND)
             point[:-1], point[-1] = rough.weight.numpy(), rough.bias
@@ -180,8 +188,10 @@ class _Solver:
         noise = 4 * torch.finfo(self._problem.dtype).eps
         # Gradients are no more precise than this, so a smaller tolerance could not be met.
         tolerance = max(self._tolerance, noise)
-        descend = self._descend_with_l1 if self._problem.l1 else self._descend
-        for steps, (here, slopes) in enumerate(descend(whitening, noise)):
+        descent = (descend_with_l1 if self._problem.l1 else descend)(
+            self._problem, self._point, self._value, self._grad, whitening, noise
+        )
+        for steps, (here, slopes) in enumerate(descent):
             if steps:
                 self._value, (self._point, self._grad) = here.value, here.extra
                 self._iterations += 1
@@ -197,41 +207,3 @@ class _Solver:
                 is_stuck = first_value - here.value <= 10 * noise * here.value
                 return _Ending.MISLED if is_stuck else _Ending.UNFINISHED
         return _Ending.MISLED if self._iterations > began else _Ending.AT_REST
-
-    def _descend(self, whitening: Whitening, noise: float) -> _Descent:
-        origin = self._point
-
-        def visit(step: np.ndarray) -> Visit:
-            point = origin + whitening.move(step)
-            value, grad = self._problem.evaluate(point)
-            return Visit(step, value, whitening.gradient(grad), (point, grad))
-
-        start = Visit(np.zeros_like(origin), self._value, whitening.gradient(self._grad), None)
-        return ((here, here.gradient) for here in chain([start], iterate(visit, start, noise)))
-
-    def _descend_with_l1(self, whitening: Whitening, noise: float) -> _Descent:
-        """Mixing the columns would lose their zeros, so the model has their correlations."""
-        problem, centre = self._problem, whitening.centre
-        directions, strengths, rest = whitening.correlations.leading()
-        shrink = np.ones_like(self._point)  # makes the curvature 1 off those directions
-        shrink[:-1][whitening.common] = math.sqrt(rest)
-        scales = whitening.scales * shrink[:-1]
-        bias = self._point[-1] + centre @ self._point[:-1]
-
-        def visit(position: np.ndarray) -> Visit:
-            point = position.copy()
-            point[:-1] /= scales
-            point[-1] = bias + position[-1] * whitening.bias_factor - centre @ point[:-1]
-            value, grad = problem.evaluate(point)
-            return Visit(position, value, whitening.standard_gradient(grad) / shrink, (point, grad))
-
-        gradient = whitening.standard_gradient(self._grad) / shrink
-        start = Visit(np.append(self._point[:-1] * scales, 0), self._value, gradient, None)
-        model = Curvature(
-            len(shrink),
-            np.arange(len(scales))[whitening.common],
-            directions.T * np.sqrt(strengths / rest - 1)[:, None],
-        )
-        l1 = np.append(problem.l1 / scales, 0)
-        for here, slopes in iterate_in_orthants(visit, start, l1, model, noise):
-            yield here, whitening.undo_correlations(slopes * shrink, transposed=False)

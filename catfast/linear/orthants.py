@@ -25,7 +25,7 @@ def steepest_slopes(
 
 
 class Curvature:
-    """BFGS updates of a multiple of I + F'F, where F has the given `columns` and is zero elsewhere.
+    """BFGS updates of a multiple of I + F'F, where F's rows are orthogonal and only in `columns`.
 
     On any set of coordinates it is scale * I + V' inv(middle) V, for a V of few rows, so that
     solving with it is cheap. The newest step takes the place of the oldest.
@@ -33,6 +33,7 @@ class Curvature:
 
     def __init__(self, size: int, columns: np.ndarray, factor: np.ndarray) -> None:
         self._columns, self._factor = columns, factor
+        self._shrinks = 1 / (1 + np.square(factor).sum(1))
         self._pairs = np.empty((2 * _MEMORY, size))  # (I + F'F) step, and the change of gradient
         self._products = np.zeros((2 * _MEMORY, 2 * _MEMORY))  # with steps that are no older
         self.forget()
@@ -51,7 +52,10 @@ class Curvature:
         products = self._products[:kept, :kept]
         products[slot] = products[:, slot] = self._pairs[:kept] @ step
         products[slot + 1] = products[:, slot + 1] = 0
-        self.scale = 1 / products[slot, slot]
+        # The usual scale, change' inv(I + F'F) change, of the coordinates that moved.
+        felt = change * (step != 0)
+        along = self._factor @ felt[self._columns]
+        self.scale = (felt @ felt - along**2 @ self._shrinks) / curvature
 
     def on(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """V and the middle matrix, for the coordinates of a mask."""

@@ -51,6 +51,22 @@ class SparseProblem(Problem):
     def _with_rows(self, chosen: Tensor) -> "SparseProblem":
         return self._with_matrix(self._matrix[chosen.cpu().numpy()])
 
+    def without_empty_columns(self) -> tuple["SparseProblem", slice | np.ndarray]:
+        """The problem on some of the columns, and which. Hashing leaves millions that are empty."""
+        starts, columns, values = csr_parts(self.inputs)
+        if not 0 < len(columns) < _READS_PER_ENTRY * len(self.l2):  # the passes cost more
+            return self, slice(None)
+        is_used = np.zeros(len(self.l2), bool)
+        is_used[self._matrix.indices] = True
+        used = np.flatnonzero(is_used)
+        if len(used) > 0.7 * len(is_used):
+            return self, slice(None)
+        places = torch.from_numpy(is_used.cumsum() - 1).to(columns)
+        inputs = csr_tensor(
+            starts, places.index_select(0, columns), values, (len(self.target), len(used))
+        )
+        return replace(self, inputs=inputs, l2=self.l2[used]), used
+
     @cached_property
     def densities(self) -> np.ndarray:
         """About what share of the rows have each column, and never zero."""
@@ -80,7 +96,7 @@ class SparseProblem(Problem):
         from scipy.sparse import csr_array
 
         ones = csr_array(np.ones((len(self.target), 1)))
-        return self._with_matrix(self._matrix.astype(np.float64) - ones @ csr_array(centres[None]))
+        return self._with_matrix(self._matrix - ones @ csr_array(centres[None]))
 
     def moments(self, point: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Each column's centre and sum of squared deviations, with rows weighed by `shares`."""
