@@ -54,9 +54,9 @@ def _two_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]
 def _as_inputs(matrix: Any) -> torch.Tensor:
     if not sparse.issparse(matrix):
         return _as_tensor(matrix)
-    starts, count = matrix.indptr.astype(matrix.indices.dtype, copy=False), matrix.nnz
-    parts = starts, matrix.indices[:count], matrix.data[:count]
-    return csr_tensor(*map(_as_tensor, parts), shape=matrix.shape)
+    starts = _as_tensor(matrix.indptr.astype(matrix.indices.dtype, copy=False))
+    columns, values = (_as_tensor(each[: matrix.nnz]) for each in (matrix.indices, matrix.data))
+    return csr_tensor(starts, columns, values, matrix.shape)
 
 
 def _with_constant(matrix: Any, value: float) -> Any:
@@ -82,6 +82,9 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
         multi_class: scikit-learn 1.7's, other than "multinomial".
         dual, random_state, verbose, n_jobs: they change no optimum, and have no effect.
     """
+
+    coef_: Any  # an array, or a sparse one after `sparsify`
+    intercept_: NDArray[Any]
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "C": [Interval(Real, 0, None, closed="right")],
