@@ -5,6 +5,7 @@ from types import UnionType
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 Record = TypeVar("Record", bound="Stored")
+_PLAIN = {str, int, float}
 _ALSO_ACCEPTED = {float: int, bool: int}
 
 
@@ -34,7 +35,7 @@ class Stored:
 
 def _dump(value: object) -> object:
     if isinstance(value, tuple):
-        return list(map(_dump, value))
+        return list(value) if set(map(type, value)) <= _PLAIN else list(map(_dump, value))
     return value.to_dict() if isinstance(value, Stored) else value
 
 
@@ -42,6 +43,8 @@ def _load(value: Any, kind: Any) -> object:
     if isinstance(kind, UnionType):
         return None if value is None else _load(value, get_args(kind)[0])
     if get_origin(kind) is tuple:
+        if set(map(type, value)) <= _PLAIN & {get_args(kind)[0]}:  # A vocabulary is long.
+            return tuple(value)
         return tuple(_load(item, get_args(kind)[0]) for item in value)
     if issubclass(kind, Stored):
         return kind.from_dict(value)

@@ -51,9 +51,10 @@ def influences(effects: Effects) -> list[Influence]:
 
 
 def _of_words(credit: Credit) -> Ranked:
+    """By the sum of its effects "the" would lead, and by their mean a word that one row has."""
     words = pc.utf8_lower(credit.words.dictionary_decode()).dictionary_encode()
     counts, means = _means(words.indices.to_numpy(), credit.effects)
-    return list(zip((means * np.sqrt(counts)).tolist(), words.dictionary.to_pylist(), strict=True))
+    return list(zip((means * counts**0.75).tolist(), words.dictionary.to_pylist(), strict=True))
 
 
 def _of_levels(levels: Coded | Quantities, effects: np.ndarray) -> Ranked:

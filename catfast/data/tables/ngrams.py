@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 LONGEST_GRAM = 4
 _MOST_WORDS, _MOST_PAIRS, _MOST_GRAMS = 30_000, 20_000, 50_000
 _FEWEST_TEXTS = 2
+_CHARACTERS_FOR_GRAMS = 2_000_000
 _BYTES_A_BATCH = 1 << 21
 _NO_WORD = r"[^\pL\pM\pN]+"  # Python's \w would cut Devanagari at its vowel signs.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -207,6 +208,11 @@ def text_batches(texts: pa.Array) -> list[pa.Array]:
 
 
 def _commonest_grams(tokens: Tokens, uses: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    # Where few tokens repeat, as in Chinese, cutting up all of them would take gigabytes.
+    order = np.argsort(-uses, kind="stable")
+    sizes = pc.utf8_length(tokens.written).to_numpy()[order]
+    order = order[(np.cumsum(sizes) - sizes < _CHARACTERS_FOR_GRAMS) & (sizes > 0)]
+    tokens, uses = Tokens(tokens.written.take(order)), uses[order]
     starts, lengths, owners, hashes = tokens.grams
     codes = pa.array(hashes).dictionary_encode().indices.to_numpy()
     counts = np.bincount(codes, uses[owners])

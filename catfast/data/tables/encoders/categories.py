@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,9 @@ class _Categories(Encoder):
     """The empty one, if training saw it, stands for a missing value."""
     respells: bool
     """Whether a category is also found under `_respelled`."""
+
+    unseen_share: ClassVar[float] = 0
+    """How many rows may have new values without a notice."""
 
     @classmethod
     def parse(cls, table: Table, name: str, options: ReadOptions) -> pa.Array:
@@ -67,7 +70,8 @@ class _Categories(Encoder):
                 f"Column {self.name!r} is blank in every row. In training it had "
                 f"{listing(filter(None, self.categories), 3)}."
             )
-        elif unseen := [coded.values[index] for index in np.flatnonzero(found < 0)]:
+        elif (found[coded.codes] < 0).sum() > self.unseen_share * len(table):
+            unseen = [coded.values[index] for index in np.flatnonzero(found < 0)]
             options.notice(
                 f"Column {self.name!r} has values that training never saw, and that count "
                 f"for neither class: {listing(unseen, 3)}."
@@ -145,6 +149,7 @@ class SparseCategoryEncoder(_Categories, SparseEncoder):
     """The value of a row's feature."""
 
     key, title = "sparse_categories", "columns of many categories"
+    unseen_share = 0.5
     schema = Schema(name=str, categories=tuple[str, ...], respells=bool, weight=float)
 
     @classmethod

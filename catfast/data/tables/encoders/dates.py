@@ -21,6 +21,8 @@ from catfast.errors import CatfastError, listing
 from catfast.schema import Schema
 
 _YEAR = 365.2425 * DAY
+_FARTHEST = 500 * _YEAR
+"""From 1970. A date such as 9999-12-31 stands for never, and would flatten the trend."""
 _AMPLITUDE = 0.5
 
 
@@ -84,6 +86,7 @@ class DateEncoder(DenseEncoder):
         seconds = times.read_moments(parsed, name, order, ()).seconds
         present = seconds[~np.isnan(seconds)]
         blank_share = 1 - len(present) / len(seconds)
+        present = present[np.abs(present) < _FARTHEST]
         if not len(present):
             return cls(name, order, (), (), blank_share)
         span = float(present.min()), float(present.max())

@@ -59,7 +59,7 @@ class TextEncoder(SparseEncoder):
         texts, targets = parsed.columns[name], parsed.targets
         order = np.random.default_rng(0).permutation(len(texts))
         count = -(-len(texts) * _BYTES_TO_LEARN_FROM // texts.nbytes)
-        known = texts.take(np.sort(order[:count])).unique()  # Copies do not make a term common.
+        known = texts.take(order[:count]).unique()  # Copies do not make a term common.
         vocabulary, uses = Vocabulary.of(Tokens(known))
         unscaled = cls(name, vocabulary, tuple(uses.astype(int).tolist()), len(known), 1.0)
 
