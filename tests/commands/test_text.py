@@ -48,9 +48,18 @@ def test_a_list_of_messages(spam):
     assert model.predict(NEW).tolist() == ["spam", "ham", "spam"]
     for same in (tuple(NEW), np.array(NEW), {"message": NEW}, [[text] for text in NEW]):
         assert np.array_equal(model.predict_proba(same), spam.predict_proba(NEW))
+    assert model.predict(["prize \ud83c", None, "lunch"])[::2].tolist() == ["spam", "ham"]
     assert model.predict([]).tolist() == []
     with pytest.raises(CatfastError, match="put it in a list"):
         model.predict("a prize " * 100)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_series_of_messages(spam, library):
+    series = pytest.importorskip(library).Series
+    assert spam.predict(series(NEW)).tolist() == ["spam", "ham", "spam"]
+    if library == "pandas":
+        assert spam.predict(series({"y": "lunch", "message": "prize"})).tolist() == ["spam"]
 
 
 def test_a_message_is_never_a_path(spam, tmp_path):

@@ -44,6 +44,7 @@ def test_every_way_to_write_them_gives_the_same_features(form):
     [
         ("%Y-%m-%d %H:%M", 200, "time of day,weekday,day of the month,time of year", True),
         ("%Y-%m-%d", 40, "weekday,day of the month", True),
+        ("%Y-%m", 200, "time of year", True),
         ("%H:%M", 200, "time of day", False),
     ],
 )

@@ -76,8 +76,10 @@ def from_frame(
 def _from_python(column: Any) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
-        return pa.array([None if cell is None else str(cell) for cell in column], pa.string())
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        # Numbers and text in one column, or half an emoji.
+        cells = [None if cell is None else str(cell).encode(errors="replace") for cell in column]
+        return pa.array(cells, pa.string())
 
 
 def _table(

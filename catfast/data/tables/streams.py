@@ -26,18 +26,14 @@ def stream_tables(inputs: Any, fitted: Any, options: ReadOptions) -> Iterator[Ta
     """From paths, a DataFrame, a dict of columns, or one row or several, as values or dicts."""
     width = len(set(fitted.source_columns) - {fitted.label})
     if isinstance(inputs, str | PathLike):
-        if (
-            fitted.only_text
-            and isinstance(inputs, str)
-            and not os.path.exists(Path(inputs).expanduser())
-        ):
+        if fitted.only_text and not os.path.exists(os.path.expanduser(inputs)):
             raise CatfastError(
                 f"{listing([inputs])} does not exist. Check the path or, if it is a message, put "
                 "it in a list."
             )
         inputs = [Path(inputs)]
-    elif fitted.only_text and _are_texts(inputs):
-        inputs = {fitted.only_text: inputs}
+    elif fitted.only_text and _are_texts(inputs, fitted.only_text):
+        inputs = {fitted.only_text: np.asarray(inputs, object)}
     are_paths = _are_paths(inputs, width)
     options = replace(options, fitted=fitted)
     length = max(256, _VALUES_PER_BATCH // (fitted.dense_width + _CELLS_OF_SPARSE_COLUMNS))
@@ -54,13 +50,13 @@ def stream_tables(inputs: Any, fitted: Any, options: ReadOptions) -> Iterator[Ta
             yield from matched.slices(length)
 
 
-def _are_texts(inputs: Any) -> bool:
+def _are_texts(inputs: Any, name: str) -> bool:
     """Messages never name files, since anyone may have written them."""
     if isinstance(inputs, list | tuple):
-        return not any(
-            isinstance(i, PathLike | Mapping | list | tuple | np.ndarray) for i in inputs
-        )
-    return getattr(inputs, "ndim", 2) == 1
+        others = PathLike, Mapping, list, tuple, np.ndarray
+        return not any(isinstance(item, others) for item in inputs)
+    is_row = hasattr(inputs, "iloc") and name in inputs.index
+    return len(getattr(inputs, "shape", ())) == 1 and not is_row
 
 
 def _are_paths(inputs: Any, width: int) -> bool:

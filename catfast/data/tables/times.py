@@ -69,10 +69,8 @@ def readings(table: Table, name: str, missing: Sequence[str]) -> dict[str, Momen
     if np.isinf(found[""].seconds).any():
         found = {order: read(order) for order in _FORMS}
     strays = {order: np.isinf(each.seconds).sum() for order, each in found.items()}
-    fitting = [order for order in found if not strays[order]] or [
-        min(strays, key=strays.__getitem__)
-    ]
-    return {order: found[order] for order in fitting}
+    best = min(strays, key=strays.__getitem__)
+    return {order: found[order] for order in found if order == best or not strays[order]}
 
 
 def read_moments(table: Table, name: str, order: str, missing: Sequence[str]) -> Moments:
@@ -115,13 +113,16 @@ class _Reader:
 
 def _days(texts: Sequence[str], forms: list[str]) -> np.ndarray:
     """Since 1970. A form that fits moves to the front, since the next text will have it too."""
-    days = np.full(len(texts), np.inf)
+    days, failures = np.full(len(texts), np.inf), 0
     for index, text in enumerate(texts):
         text = clean(text.translate(_SEPARATORS))
         for form in forms:
             with suppress(ValueError):
                 days[index] = (datetime.strptime(text, form) - EPOCH).days
                 forms.insert(0, forms.pop(forms.index(form)))
+                break
+        else:
+            if (failures := failures + 1) > _SAMPLE:  # Failing is slow, and these forms are wrong.
                 break
     return days
 

@@ -90,10 +90,12 @@ class DateEncoder(DenseEncoder):
         if not len(present):
             return cls(name, order, (), (), blank_share)
         span = float(present.min()), float(present.max())
+        step = np.diff(np.unique(present)).min(initial=np.inf)  # Months have no weekday.
         cycles = tuple(
             title
             for title, cycle in _CYCLES.items()
-            if span[1] - span[0] >= cycle.least_span and np.ptp(cycle.phase(present)) > 0
+            if np.ptp(cycle.phase(present)) > 0
+            and (not cycle.least_span or step < cycle.least_span <= span[1] - span[0])
         )
         # Every row that the model is for comes after those of the column that --time names.
         has_trend = span[1] - span[0] >= DAY and name != parsed.time_column
