@@ -136,7 +136,7 @@ def linear_bce(
             remaining options are those of `binary_cross_entropy_with_logits`.
     """
     # torch.fx does not know the number of labels, so its graph must serve any.
-    is_symbolic = type(weight) is Proxy or type(target) is Proxy
+    is_symbolic = Proxy in (type(input), type(weight), type(target))
     is_many = (
         is_symbolic
         or target.layout != torch.strided

@@ -4,7 +4,6 @@ It serves GPUs, and 16-bit products on processors that have instructions for the
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,10 +11,10 @@ from torch.nn.functional import linear
 
 from catfast.ops.bce import loss_alone, loss_with_grad
 from catfast.ops.bce_plain import MEAN, SUM, has_ignored_target
-from catfast.ops.label_targets import chunk_of, chunk_reader
+from catfast.ops.label_targets import chunk_reader
 
 # Logits in a chunk. A CPU's stay in its last-level cache; a GPU's must hide the launches.
-CPU_CHUNK, GPU_CHUNK = 2**21, 2**26
+CPU_CHUNK, GPU_CHUNK = 2**21, 2**24
 NARROWEST = 256  # a product of fewer rows or labels would run at the memory's speed
 
 
@@ -60,7 +59,7 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor, is_first: bool) -> 
         return
     # A sum that is not yet divided by the count may overflow float16.
     widens = left.is_cuda and left.dtype is torch.float16
-    product = torch.mm(left, right, torch.float32) if widens else left @ right
+    product = torch.mm(left, right, out_dtype=torch.float32) if widens else left @ right
     (total.copy_ if is_first else total.add_)(product)
 
 
@@ -97,14 +96,9 @@ def in_chunks(
     """As the operator `many_labels_pass`, with products in `dtype`. The gradients are those of the
     sum even for a mean, whose own would underflow in float16."""
     check_layer(input, weight, bias, target)
-    weights: Any = sample_weight, pos_weight
-    if (
-        torch.broadcast_shapes(target.shape, *(w.shape for w in weights if w is not None))
-        != target.shape
-    ):
-        raise RuntimeError(
-            f"the loss's weights do not broadcast to the shape {tuple(target.shape)}"
-        )
+    weights = [
+        each if each is None else each.expand(target.shape) for each in (sample_weight, pos_weight)
+    ]
     wide, (height, width) = wide_dtype(dtype), chunk_shape(target)
     loss, count, *grads = empty_results(input, weight, wide, wanted)
     input_grad, weight_grad, bias_grad = grads
@@ -130,7 +124,7 @@ def in_chunks(
             part, grad = (loss_with_grad if any(wanted) else loss_alone)(
                 linear(examples, layer, None if bias is None else bias[labels].to(dtype)),
                 targets,
-                *(None if each is None else chunk_of(each, rows, labels) for each in weights),
+                *(each if each is None else each[rows, labels] for each in weights),
                 SUM,
                 options,
                 True,
@@ -144,6 +138,7 @@ def in_chunks(
                 _add_product(weight_grad[labels], grad.T, examples, is_first=top == 0)
             if wanted[2]:
                 bias_grad[labels] += grad.sum(0, dtype=wide)
+            del grad, targets  # before the next chunk's are made
     if input_scale != 1:
         input_grad *= input_scale
     if reduction == MEAN:

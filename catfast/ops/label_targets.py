@@ -63,13 +63,6 @@ def _checked_coordinates(target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return inside[0] + zero, inside[1], values
 
 
-def chunk_of(tensor: Tensor, rows: slice, labels: slice) -> Tensor:
-    """For a tensor that broadcasts to the logits."""
-    tensor = torch.atleast_2d(tensor)
-    whole = slice(None)
-    return tensor[whole if len(tensor) == 1 else rows, whole if tensor.shape[1] == 1 else labels]
-
-
 def chunk_reader(target: Tensor, height: int, width: int) -> Callable[[slice, slice], Tensor]:
     """Returns a function that gives the dense targets of one chunk, of at most this size."""
     if target.layout == torch.strided:

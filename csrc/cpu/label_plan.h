@@ -10,6 +10,10 @@
 
 namespace catfast::CATFAST_TARGET {
 
+CATFAST_INLINE int64_t round_up(int64_t count, int64_t unit) {
+  return ceil_div(count, unit) * unit;
+}
+
 // The rows or the labels.
 struct TiledAxis {
   int64_t size, tile;
@@ -18,6 +22,13 @@ struct TiledAxis {
   int64_t tiles() const { return ceil_div(size, tile); }
   int64_t length(int64_t index) const { return at_most(size - index * tile, tile); }
   int64_t largest() const { return at_most(size, tile); }
+
+  // Shrinks the tile, to a multiple of `unit`, so that the parts are about equal and none is empty.
+  void split(int64_t count, int64_t unit) {
+    parts = count;
+    tile = round_up(ceil_div(size, round_up(tiles(), parts)), unit);
+    while (tiles() < parts) tile -= unit;
+  }
 
   // A task's tiles in one round, and the copy of the gradient that it adds to.
   struct Share {
@@ -55,16 +66,19 @@ struct LabelPlan {
     while (longer.tile > 64 && longer.tiles() < at_most(useful, 4.0)) longer.tile /= 2;
     while (2 * tasks <= useful && 2 * tasks <= longer.tiles()) tasks *= 2;
 
-    // Copies may take a sixteenth of the logits' memory. Beyond that there are more rounds, for as
-    // long as their parts are worth the preparing of a tile.
+    // Copies may take a sixteenth of the logits' memory. Beyond that there are more rounds. Small
+    // parts cost time, and are only for copies that would be half as large as the longer matrix.
     const double copy = double(shorter.size) * job.features;
     const double room = at_least(double(job.loss.size) / 16, 0x1p20);
+    const double most = at_least(room, double(longer.size) * job.features / 2);
     const bool is_shared = (has_more_labels ? job.input : job.weight).grad.data;
-    while (is_shared && rounds < tasks && copy * (tasks / rounds) > room &&
-           shorter.size >= 2 * rounds * 256) {
-      rounds *= 2;
+    for (; is_shared && rounds < tasks; rounds *= 2) {
+      const int64_t next_part = shorter.size / (2 * rounds);
+      if (next_part < 64 || copy * (tasks / rounds) <= (next_part < 256 ? most : room)) break;
     }
-    longer.parts = tasks, shorter.parts = rounds, shorter.copies = tasks / rounds;
+    shorter.copies = tasks / rounds;
+    rows.split(has_more_labels ? rounds : tasks, 6);     // as the products take them
+    labels.split(has_more_labels ? tasks : rounds, 64);  // as the loss does
   }
 };
 

@@ -13,10 +13,6 @@
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-CATFAST_INLINE int64_t round_up(int64_t count, int64_t unit) {
-  return ceil_div(count, unit) * unit;
-}
-
 // Room for a matrix. Its rows take an odd number of cache lines, so that they do not evict one
 // another. What is read beyond the matrix reaches only results that are beyond it too.
 template <class T>

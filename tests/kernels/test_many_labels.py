@@ -94,13 +94,13 @@ SHAPES += [(0, 4, 3), (3, 4, 0)]
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
-def test_matches_float64(device, dtype):
+def test_layouts_of_tiles_match_float64(device, dtype):
     for shape in SHAPES:
         check(*problem(*shape, device, dtype), reduction="mean" if all(shape) else "sum")
 
 
-@pytest.mark.parametrize("shape", [(520, 260, 2100), (2100, 272, 520), (9000, 33, 7)], ids=str)
-def test_tasks_share_a_gradient_alike_on_any_number_of_threads(shape):
+@pytest.mark.parametrize("shape", [(520, 260, 2100), (1000, 1200, 260), (9000, 33, 7)], ids=str)
+def test_layouts_of_tasks_do_not_depend_on_the_threads(shape):
     *layer, target = problem(*shape)
     check(*layer, target.to_sparse_csr())
     found = [with_threads(count, lambda: results(*layer, target)) for count in (1, 3)]
@@ -217,7 +217,7 @@ def test_bad_arguments_are_named(each_form, position, value, message):
 
 
 def test_a_weight_longer_than_the_labels_is_refused(each_form):
-    with pytest.raises(RuntimeError, match="broadcast"):
+    with pytest.raises(RuntimeError, match=r"[(\[]6"):
         linear_bce(*problem(5, 3, 4, each_form), pos_weight=torch.ones(6, device=each_form))
 
 
@@ -308,6 +308,16 @@ def test_the_logits_never_exist_whole(each_form):
     for each in (target, (target & target.roll(1)).to_sparse_csr()):
         peak = peak_bytes(lambda each=each: (3 * linear_bce(*layer, each)).backward(), each_form)
         assert peak < 0.25 * 4 * target.numel()
+
+
+def test_chunks_read_nothing_on_the_host():
+    """A meta tensor has no values to read, so this would not wait for a GPU either."""
+    *layer, target = (each.detach() for each in problem(9, 5, 4))
+    for each in (target, target.to_sparse_csr()):
+        tensors = (tensor.to("meta") for tensor in (*layer, each))
+        settings = 1, [1.0, 0.0, 0.0, 0.0], 0.5, torch.bfloat16, [True] * 3
+        loss, *_ = label_chunks.in_chunks(*tensors, None, None, *settings)
+        assert loss.is_meta
 
 
 def test_compiles(each_form):
