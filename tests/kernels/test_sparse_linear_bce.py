@@ -173,6 +173,26 @@ def test_a_malformed_matrix_gives_nan_where_the_host_cannot_look(kernel_device, 
         )
 
 
+@pytest.mark.cuda
+def test_a_cuda_graph_replays_it_exactly():
+    arguments = problem(500, 300, 20, "cuda")
+
+    def gradient():
+        return torch.autograd.grad(linear_bce(*arguments), arguments[1])[0]
+
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        wanted = gradient()
+    with torch.cuda.graph(graph, stream=side):
+        found = gradient()
+    graph.replay()
+    assert torch.equal(found, wanted)
+    arguments[0].col_indices()[0] = 300
+    graph.replay()
+    assert found.isnan().all()
+
+
 @pytest.mark.parametrize(
     ("input", "message"),
     [
