@@ -152,10 +152,10 @@ def _model_facts(outcome: Outcome, scored_part: str) -> ModelFacts:
 
 
 def _wrong_labels(dataset: Dataset, outcome: Outcome) -> list[WrongLabel]:
-    found = []
-    for part, position, probability in doubtful_labels(dataset, outcome)[1]:
-        one = dataset.parts[part].take(np.array([position]))
-        (name,) = dataset.preprocessing.names(one.inputs, None, str)
-        label = one.labels.values[one.labels.codes[0]]
-        found.append(WrongLabel(input=name, label=label, probability=probability))
-    return found
+    doubts, facts = doubtful_labels(dataset, outcome)[1], {}
+    for part in {doubt.part for doubt in doubts}:  # Taking rows costs as much for one as for all.
+        some = dataset.parts[part].take(np.array([d.position for d in doubts if d.part == part]))
+        labels = (some.labels.values[code] for code in some.labels.codes)
+        facts[part] = zip(dataset.preprocessing.names(some.inputs, None, str), labels, strict=True)
+    found = ((*next(facts[doubt.part]), doubt.probability) for doubt in doubts)
+    return [WrongLabel(input=name, label=label, probability=p) for name, label, p in found]
