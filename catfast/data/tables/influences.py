@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from catfast.data.protocol import Influence
 from catfast.data.tables.credit import Credit
 from catfast.data.tables.encoders.base import Quantities
-from catfast.data.tables.reasons import Effects
+from catfast.data.tables.reasons import LEAST_EFFECT, Effects
 from catfast.data.tables.table import Table
 from catfast.data.text import Coded
 
 _MOST_COLUMNS, _MOST_VALUES, _MOST_WORDS = 20, 4, 20
 _ROWS_OF_A_CLASS, _BYTES_OF_A_CLASS = 1000, 1 << 19
-_BINS = 16
+_CUTS = np.array([0, 0.02, *np.arange(1, 12) / 12, 0.98])
 _SLIGHT = 0.15
 """As a share of a column's widest effect."""
 _LEAST_EXPLAINED = 0.25
@@ -35,7 +35,7 @@ def influences(effects: Effects) -> list[Influence]:
     centred = effects.sums - effects.sums.mean(axis=0)
     sizes, found = np.abs(centred).mean(axis=0), []
     for index in np.argsort(-sizes, kind="stable")[:_MOST_COLUMNS].tolist():
-        if sizes[index] < 1e-6:
+        if sizes[index] < LEAST_EFFECT:
             break
         encoder, title = effects.parts[index]
         if index in effects.words:
@@ -87,10 +87,8 @@ def _binned(levels: Quantities) -> tuple[Coded, list[tuple[float, float]]]:
     is_plain = ~np.isnan(values) & ~np.isin(values, levels.codes)
     ordered = np.sort(values[is_plain])
     lows = np.unique(ordered)
-    if len(lows) > _BINS:
-        lows = np.unique(ordered[np.arange(_BINS) * len(ordered) // _BINS])
-        if ordered[len(ordered) // _BINS] == lows[0]:  # Mostly one value, such as 0.
-            lows = np.union1d(lows, ordered[ordered > lows[0]][:1])
+    if len(lows) > len(_CUTS):  # By the different values too, for columns that are mostly 0.
+        lows = np.union1d(*(each[(_CUTS * len(each)).astype(int)] for each in (ordered, lows)))
     highs = ordered[np.searchsorted(ordered, np.append(lows[1:], np.inf)[: len(lows)]) - 1]
     bins = list(zip(lows.tolist(), highs.tolist(), strict=True))
     others, places = np.unique(values[~is_plain], return_inverse=True)

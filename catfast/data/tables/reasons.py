@@ -17,7 +17,7 @@ from catfast.data.tables.encoders import DenseEncoder, Encoder
 from catfast.data.tables.encoders.texts import TextEncoder
 from catfast.data.tables.table import Table
 
-_LEAST_EFFECT = 0.005
+LEAST_EFFECT = 0.005
 
 
 class Part(NamedTuple):
@@ -87,7 +87,7 @@ def main_reasons(effects: Effects, is_positive: np.ndarray) -> list[list[Reason]
     rows, parts, strengths, places = (
         np.concatenate(each, axis=None) for each in zip(*groups, strict=True)
     )
-    order = np.flatnonzero(strengths > _LEAST_EFFECT)
+    order = np.flatnonzero(strengths > LEAST_EFFECT)
     order = order[np.lexsort((-strengths[order], rows[order]))]
     order = order[np.arange(len(order)) - np.searchsorted(rows[order], rows[order]) < MOST_REASONS]
     rows, parts, strengths, places = rows[order], parts[order], strengths[order], places[order]
