@@ -1,5 +1,7 @@
 """The loss, forward and backward, beside each native form."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional as native
@@ -22,6 +24,11 @@ def forward_and_backward(loss, logits, target, **options):
         return value, grad
 
     return run
+
+
+def second_derivative(loss, logits, target):
+    (slope,) = torch.autograd.grad(loss(logits, target), logits, create_graph=True)
+    return torch.autograd.grad(slope.sum(), logits)[0]
 
 
 def validate(candidates, logits, target, **options):
@@ -71,3 +78,18 @@ def test_loss(compare, device, variant, size):
         device=device,
         moved_bytes=3 * logits.nbytes,
     )
+
+
+def test_second_derivative(compare, device):
+    torch.manual_seed(0)
+    logits = torch.randn(100, 1000, device=device, requires_grad=True)
+    target = torch.rand_like(logits)
+    forms = {
+        "catfast": binary_cross_entropy_with_logits,
+        "torch with logits": native.binary_cross_entropy_with_logits,
+    }
+    candidates = {
+        name: partial(second_derivative, form, logits, target) for name, form in forms.items()
+    }
+    torch.testing.assert_close(*(run() for run in candidates.values()), rtol=1e-3, atol=1e-8)
+    compare("loss, second derivative, 100 K elements", candidates, device=device)

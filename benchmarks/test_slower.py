@@ -4,13 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as native
 
-from catfast.nn.functional import binary_cross_entropy_with_logits
+from benchmarks.test_bce import second_derivative
+from catfast.nn.functional import binary_cross_entropy_with_logits, linear_bce
 from catfast.optim import Adam
-
-
-def second_derivative(loss, logits, target):
-    (slope,) = torch.autograd.grad(loss(logits, target), logits, create_graph=True)
-    return torch.autograd.grad(slope.sum(), logits)[0]
 
 
 def per_row(loss, logits, target):
@@ -22,7 +18,7 @@ def unreduced(loss, logits, target):
 
 
 LOSS_CASES = {
-    "loss, second derivative, 100 K elements": (second_derivative, (100, 1000)),
+    "loss, second derivative, 8 elements": (second_derivative, (8,)),
     "loss, vmap of grad, 100 K elements": (per_row, (100, 1000)),
     "loss, unreduced, 8 elements": (unreduced, (8,)),
 }
@@ -39,6 +35,22 @@ def test_loss(compare, case):
     }
     torch.testing.assert_close(*(run() for run in candidates.values()), rtol=1e-3, atol=1e-8)
     compare(case, candidates, rounds=7)
+
+
+def test_unreduced_loss_of_a_tiny_layer(compare):
+    input, target, layer = torch.randn(4, 8), torch.rand(4, 3), torch.nn.Linear(8, 3)
+
+    def gradients(losses):
+        return torch.autograd.grad(losses, (layer.weight, layer.bias), target)
+
+    candidates = {
+        "catfast": lambda: gradients(
+            linear_bce(input, layer.weight, layer.bias, target, reduction="none")
+        ),
+        "torch": lambda: gradients(native(layer(input), target, reduction="none")),
+    }
+    torch.testing.assert_close(*(run() for run in candidates.values()))
+    compare("layer and loss, unreduced, 4 x 8, 3 labels", candidates, rounds=7)
 
 
 def test_float16_adam(compare):

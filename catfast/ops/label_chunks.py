@@ -67,16 +67,21 @@ def empty_results(
     input: Tensor, weight: Tensor, dtype: torch.dtype, wanted: Sequence[bool]
 ) -> tuple[Tensor, ...]:
     """The loss, the count of targets, and the gradients by input, weight and bias."""
-    shapes = input.shape, weight.shape, weight.shape[:1]
-    # float16 would lose a mean's gradients before they are scaled up.
-    own = [each.dtype if each.dtype is torch.bfloat16 else dtype for each in (input, weight)]
+
+    def gradient(matrix: Tensor) -> Tensor:
+        # It is laid out as the matrix is, or autograd would copy it. float16 would lose a mean's
+        # gradients before they are scaled up.
+        stored = matrix.dtype if matrix.dtype is torch.bfloat16 else dtype
+        if matrix.stride(0) == 1 and matrix.stride(1) > 1:
+            return matrix.new_empty(matrix.shape[::-1], dtype=stored).T
+        return matrix.new_empty(matrix.shape, dtype=stored)
+
     return (
         weight.new_empty((), dtype=dtype),
         weight.new_empty((), dtype=torch.int64),
-        *(
-            weight.new_empty(shape if needed else 0, dtype=stored)
-            for shape, stored, needed in zip(shapes, (*own, dtype), wanted, strict=True)
-        ),
+        gradient(input) if wanted[0] else weight.new_empty(0, dtype=dtype),
+        gradient(weight) if wanted[1] else weight.new_empty(0, dtype=dtype),
+        weight.new_empty(weight.shape[0] if wanted[2] else 0, dtype=dtype),
     )
 
 

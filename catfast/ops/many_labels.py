@@ -30,7 +30,7 @@ from catfast.ops.label_chunks import (
 )
 from catfast.ops.label_targets import as_dense, entries_of
 from catfast.ops.library import LIBRARY, operator
-from catfast.ops.private import cpu_has_bfloat16, is_traced
+from catfast.ops.private import cpu_has_bfloat16, is_any_autocast_enabled, is_traced
 
 _ARGUMENTS = (
     "Tensor input, Tensor weight, Tensor? bias, Tensor target, Tensor? sample_weight, "
@@ -126,7 +126,8 @@ def _in_two_steps(
     if not traced:
         check_layer(input, weight, bias, target)
     dtype = _product_dtype(input, weight, autocast)
-    with nullcontext() if traced else torch.autocast(input.device.type, enabled=False):
+    would_cast = not traced and is_any_autocast_enabled()
+    with torch.autocast(input.device.type, enabled=False) if would_cast else nullcontext():
         bias = None if bias is None else bias.to(dtype)
         logits = linear(scaled(input, input_scale, dtype), weight.to(dtype), bias)
     if type(logits) is Proxy:  # a graph of torch.fx also serves one label, with targets (N,)

@@ -4,8 +4,7 @@
 
 #include "cpu/array.h"
 #include "cpu/bce.h"
-#include "cpu/parallel.h"
-#include "cpu/product.h"
+#include "cpu/label_gradient.h"
 #include "cpu/sparse_tiles.h"
 #include "cpu/subnormals.h"
 #include "jobs/kernels.h"
@@ -28,45 +27,6 @@ class Room {
   Array<T> array_;
 };
 
-// Where tasks put a gradient. They add to copies of it in the compute type, of which the first is
-// the result itself if that has this type. A bfloat16 result is rounded once: by a task that
-// finishes a tile's sums alone, or else when the copies are added up.
-template <class T>
-class Gradient {
- public:
-  Gradient(const Buffer& result, const TiledAxis& axis, int64_t width, bool is_finished_by_tiles,
-           Context& context)
-      : narrow_(result.dtype == Dtype::kBFloat16 ? static_cast<BFloat16*>(result.data) : nullptr),
-        size_(axis.size * width),
-        copies_(!result.data || (narrow_ && is_finished_by_tiles && axis.copies == 1)
-                    ? 0
-                    : axis.copies),
-        first_(narrow_ && copies_ ? context.scratch<T>(size_) : static_cast<T*>(result.data)),
-        others_(copies_ > 1 ? context.scratch<T>((copies_ - 1) * size_) : nullptr) {}
-
-  bool is_wanted() const { return first_; }
-  // Not null if tasks write this instead of a copy.
-  BFloat16* rounded() const { return copies_ ? nullptr : narrow_; }
-  T* copy(int64_t index) const { return index ? others_ + (index - 1) * size_ : first_; }
-
-  void add_up() const {
-    if (copies_ < (narrow_ ? 1 : 2)) return;
-    parallel_for(ceil_div(size_, kTile), 64 / copies_, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin * kTile; i < end * kTile; i += kTile) {
-        const int64_t count = at_most<int64_t>(size_ - i, kTile);
-        for (int64_t index = 1; index < copies_; ++index)
-          add_run(first_ + i, copy(index) + i, count);
-        if (narrow_) convert_run(narrow_ + i, first_ + i, count);
-      }
-    });
-  }
-
- private:
-  BFloat16* const narrow_;
-  const int64_t size_, copies_;
-  T *const first_, *const others_;
-};
-
 // A tile of the input or of the weight, and of its gradient, as the products take them.
 template <class T>
 class Side {
@@ -80,7 +40,7 @@ class Side {
         // A copy is aligned and compact, which pays if it is used often.
         reads_in_place_(is_usable() && matrix.dtype == kDtypeOf<T> && matrix.column_stride == 1 &&
                         is_used_little),
-        sums_in_place_(is_usable() && !grad.rounded()),
+        sums_in_place_(is_usable() && grad.has_copies()),
         values_(reads_in_place_ ? 0 : axis.largest(), features),
         sums_(grad.is_wanted() && !sums_in_place_ ? axis.largest() : 0, features),
         spare_(axis.largest() * kLanes<T>) {}
@@ -130,24 +90,18 @@ class Side {
   // Whether the products can take the rows as they are.
   bool is_usable() const { return features_ >= kLanes<T> && matrix_.scale == 1; }
 
-  Rows<T> place(Step step) const { return {grad_.copy(step.copy) + first * features_, features_}; }
+  Rows<T> place(Step step) const { return grad_.copy(step.copy).from(first, 0); }
 
   void hand_in(Step step) const {
     const T scale = matrix_.scale;
+    if (!grad_.has_copies()) return grad_.finish(sums_.rows(), first, count, scale);
     const int64_t features = features_;
-    BFloat16* const rounded = grad_.rounded();
-    if (step.is_fresh && !rounded) memset(place(step).data, 0, count * features * sizeof(T));
+    if (step.is_fresh) memset(place(step).data, 0, count * features * sizeof(T));
     for (int64_t row = 0; row < count; ++row) {
       const T* const from = sums_.rows()[row];
-      if (rounded) {
-        BFloat16* const to = rounded + (first + row) * features;
-        CATFAST_HOT_LOOP
-        for (int64_t i = 0; i < features; ++i) to[i] = convert<BFloat16>(from[i] * scale);
-      } else {
-        T* const to = place(step)[row];
-        CATFAST_HOT_LOOP
-        for (int64_t i = 0; i < features; ++i) to[i] += from[i] * scale;
-      }
+      T* const to = place(step)[row];
+      CATFAST_HOT_LOOP
+      for (int64_t i = 0; i < features; ++i) to[i] += from[i] * scale;
     }
   }
 
@@ -156,19 +110,26 @@ class Side {
     constexpr int L = kLanes<T>;
     const int64_t features = features_, step = matrix_.column_stride, stride = matrix_.row_stride;
     const T scale = matrix_.scale;
-    // A row's last vector may reach into the rows after it, but not past the last.
-    const int64_t end = (matrix_.rows - 1) * stride + features, reach = round_up(features, L);
+    const Stored* const data = static_cast<const Stored*>(matrix_.data) + first * stride;
     const Rows<T> rows = values_.rows();
-    for (int64_t row = 0; row < count; ++row) {
-      const int64_t offset = (first + row) * stride;
-      const Stored* const from = static_cast<const Stored*>(matrix_.data) + offset;
-      T* const to = rows[row];
-      int64_t i = 0;
-      if (step == 1) {
-        const int64_t stop = offset + reach <= end ? reach : reach - L;
-        for (; i < stop; i += L) store<T>(load_as<T>(from + i) * scale, to + i);
+    const int64_t count = this->count;
+    if (step != 1) {
+      for (int64_t i = 0; i < features; ++i) {
+        for (int64_t row = 0; row < count; ++row) {
+          rows[row][i] = convert<T>(data[i * step + row * stride]) * scale;
+        }
       }
-      for (; i < features; ++i) to[i] = convert<T>(from[i * step]) * scale;
+      return;
+    }
+    // A row's last vector may reach into the rows after it, but not past the last.
+    const int64_t end = (matrix_.rows - 1 - first) * stride + features,
+                  reach = round_up(features, L);
+    for (int64_t row = 0; row < count; ++row) {
+      const Stored* const from = data + row * stride;
+      const int64_t stop = row * stride + reach <= end ? reach : reach - L;
+      int64_t i = 0;
+      for (; i < stop; i += L) store<T>(load_as<T>(from + i) * scale, rows[row] + i);
+      for (; i < features; ++i) rows[row][i] = convert<T>(from[i]) * scale;
     }
   }
 
@@ -221,7 +182,7 @@ class Worker {
   BceTotal run(int64_t task, int64_t round) {
     const auto rows = plan_.rows.share(task, plan_.has_more_labels ? round : 0);
     const auto labels = plan_.labels.share(task, plan_.has_more_labels ? 0 : round);
-    T* const bias_grad = job_.bias_grad.data ? pass_.bias_grad.copy(labels.copy) : nullptr;
+    T* const bias_grad = job_.bias_grad.data ? pass_.bias_grad.copy(labels.copy).data : nullptr;
     BceTotal total{};
     for (int64_t label_tile = labels.begin; label_tile < labels.end; ++label_tile) {
       load_labels(label_tile);

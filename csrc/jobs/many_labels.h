@@ -6,13 +6,18 @@
 
 namespace catfast {
 
+// Optional, and in the compute type or bfloat16.
+struct LayerGradient : Buffer {
+  bool by_columns = false;
+};
+
 // The input or the weight: a row of features for each example or label.
 struct LayerMatrix {
   const void* data;
   Dtype dtype;
   int64_t rows, row_stride, column_stride;
   double scale;
-  Buffer grad;  // optional; in the compute type or bfloat16
+  LayerGradient grad;
 };
 
 // The stored values of a sparse target, in any order. Those at one place add up.
@@ -37,8 +42,8 @@ struct ManyLabelsJob {
   BceJob loss;  // an element for each row and label, by rows; it is reduced
   int64_t features;
   LayerMatrix input, weight;
-  Operand bias;           // optional
-  Buffer bias_grad;       // as the others
+  Operand bias;  // optional
+  LayerGradient bias_grad;
   SparseEntries entries;  // if there are any, all other targets are 0
 };
 

@@ -94,11 +94,18 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> many_labels_pass(
   job.loss.in_double = examples.dtype() == Dtype::kFloat64 || weights.dtype() == Dtype::kFloat64;
   const Dtype dtype = job.loss.in_double ? Dtype::kFloat64 : Dtype::kFloat32;
 
-  // float16 would lose a mean's gradients before they are scaled up.
-  const auto gradient = [&](bool wanted, Extents sizes, Dtype own, Buffer& buffer) {
-    const int64_t zero = 0;
-    buffer.dtype = own == Dtype::kBFloat16 ? own : dtype;
-    const Tensor grad = call.empty(wanted ? sizes : Extents(&zero, 1), buffer.dtype);
+  // A gradient is laid out as its matrix is, or autograd would copy it. float16 would lose a mean's
+  // gradients before they are scaled up.
+  const auto gradient = [&](bool wanted, const View& matrix, bool is_bias, LayerGradient& buffer) {
+    const bool is_matrix = wanted && !is_bias;
+    buffer.dtype = is_matrix && matrix.dtype() == Dtype::kBFloat16 ? Dtype::kBFloat16 : dtype;
+    buffer.by_columns = is_matrix && matrix.strides[0] == 1 && matrix.strides[1] > 1;
+    const int64_t zero = 0, by_columns[] = {1, at_least<int64_t>(matrix.sizes[0], 1)};
+    const Extents sizes =
+        wanted ? Extents(matrix.sizes.values, is_bias ? 1 : 2) : Extents(&zero, 1);
+    const Tensor grad = buffer.by_columns
+                            ? call.empty(sizes, {by_columns, 2}, ElementType::of(buffer.dtype))
+                            : call.empty(sizes, buffer.dtype);
     buffer.data = wanted ? grad.mutable_data_ptr() : nullptr;
     if (buffer.data && logits.numel == 0) {
       memset(buffer.data, 0, grad.numel() * ElementType::of(buffer.dtype).bytes);
@@ -111,9 +118,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> many_labels_pass(
   };
   job.input = matrix(examples, input_scale), job.weight = matrix(weights, 1);
   const Tensor loss = call.empty({}, dtype), count = call.empty({}, Dtype::kInt64);
-  const Tensor input_grad = gradient(by_input, examples.sizes, examples.dtype(), job.input.grad);
-  const Tensor weight_grad = gradient(by_weight, weights.sizes, weights.dtype(), job.weight.grad);
-  const Tensor bias_grad = gradient(by_bias, {weights.sizes.values, 1}, dtype, job.bias_grad);
+  const Tensor input_grad = gradient(by_input, examples, false, job.input.grad);
+  const Tensor weight_grad = gradient(by_weight, weights, false, job.weight.grad);
+  const Tensor bias_grad = gradient(by_bias, weights, true, job.bias_grad);
   job.loss.reduced = {loss.mutable_data_ptr(), dtype};
   job.loss.count = static_cast<int64_t*>(count.mutable_data_ptr());
   call.kernels().many_labels(job, call);

@@ -108,9 +108,12 @@ def test_layouts_of_tasks_do_not_depend_on_the_threads(shape):
 
 
 @pytest.mark.parametrize("shape", [(250, 16, 3000), (3000, 21, 250), (1100, 48, 600)], ids=str)
-def test_the_kernel_rounds_a_bfloat16_gradient_once(shape):
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_the_kernel_rounds_bfloat16_gradients_once_and_keeps_their_layouts(shape, by_columns):
     *layer, target = problem(*shape, dtype=torch.bfloat16)
-    found = results(*layer, target, input_scale=0.5)
+    stored = [each.t().contiguous().t() for each in layer] if by_columns else layer
+    found = results(*stored, target, input_scale=0.5)
+    assert [each.stride() for each in found[1:]] == [each.stride() for each in stored]
     wanted = results(*(each.float() for each in layer), target, input_scale=0.5)
     for ours, wide in zip(found, wanted, strict=True):
         assert torch.equal(ours, wide.to(ours.dtype))
@@ -348,7 +351,8 @@ def test_opcheck():
     ops, (*layer, target) = torch.ops.catfast, problem(9, 5, 4)
     rest = target, None, None, 1, [], 0.5
     torch.library.opcheck(ops.many_labels.default, (*layer, *rest, None))
-    arguments = *(each.detach() for each in layer), *rest
-    wanted = [True, False, True]
+    input, weight, bias = (each.detach() for each in layer)
+    arguments = input.T.contiguous().T, weight.bfloat16(), bias, *rest
+    wanted = [True, True, False]
     torch.library.opcheck(ops.many_labels_pass.default, (*arguments, *wanted))
     torch.library.opcheck(ops.many_labels_in_chunks.default, (*arguments, torch.bfloat16, wanted))
