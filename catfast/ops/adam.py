@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from catfast.ops import adam_8bit
 from catfast.ops.library import NARROW_DTYPES, operator
 
 GRAD_SCALE, FOUND_INF, GRAD_SQUARE_SUM = -1, -2, -3
+AMSGRAD, CODED = 1, 2  # kinds of moments
+SQUARE_SUMS = 1024  # the parts in which a step leaves the sum of its gradients' squares
 
 
 class Group(NamedTuple):
@@ -24,10 +27,14 @@ class Group(NamedTuple):
     max_grad_norm: float
     decoupled: float
     maximize: float
-    amsgrad: float
+    moments: float
 
 
 COLUMNS = len(Group._fields)
+
+
+def widest(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
 
 
 def _real(tensor: Tensor) -> Tensor:
@@ -47,31 +54,54 @@ def _correction(beta: Any, step: Tensor) -> Tensor:
     return -torch.expm1(step * log_beta)
 
 
-def _update(
-    param: Tensor, grad: Tensor, state: Iterator[Tensor], group: Group, factor: Any
-) -> None:
-    step, first, second = next(state).add_(1), _real(next(state)), _real(next(state))
-    peak = _real(next(state)) if group.amsgrad else None
-    residual = next(state) if param.dtype in NARROW_DTYPES else None
-    value = param if residual is None else param.float() + residual * _residual_unit(param)
+def _move(value: Tensor, grad: Tensor, step: Tensor, moments: list[Tensor], group: Group) -> None:
+    first, second, *peak = moments
     step = step.reshape(()).to(value.dtype)
 
-    grad = grad.to(value.dtype) * factor
     if group.weight_decay and not group.decoupled:
         grad.add_(value, alpha=group.weight_decay)
     first.mul_(group.beta1).add_(grad * (1 - group.beta1))
     second.mul_(group.beta2).addcmul_(grad * (1 - group.beta2), grad)
-    if peak is not None:
-        second = torch.maximum(peak, second, out=peak)
+    if peak:
+        second = torch.maximum(peak[0], second, out=peak[0])
     denominator = second.sqrt().div_(_correction(group.beta2, step).sqrt()).add_(group.eps)
     change = (first * (group.lr / _correction(group.beta1, step))).div_(denominator)
     if group.weight_decay and group.decoupled:
         change.add_(value * (group.lr * group.weight_decay))
     value.sub_(change)
-    if residual is not None:
-        param.copy_(value)
-        units = (value - param).div_(_residual_unit(param))
-        residual.copy_(units.nan_to_num_().clamp_(-32764, 32764).round_())
+
+
+def _update(param: Tensor, grad: Tensor, state: Iterator[Tensor], group: Group) -> None:
+    step = next(state).add_(1)
+    moments = [_real(next(state)) for _ in range(3 if group.moments == AMSGRAD else 2)]
+    if param.dtype not in NARROW_DTYPES:
+        return _move(param, grad, step, moments, group)
+    residual = next(state)
+    value = param.float() + residual * _residual_unit(param)
+    _move(value, grad, step, moments, group)
+    param.copy_(value)
+    units = (value - param).div_(_residual_unit(param))
+    residual.copy_(units.nan_to_num_().clamp_(-32764, 32764).round_())
+
+
+def _update_coded(param: Tensor, grad: Tensor, state: Iterator[Tensor], group: Group) -> None:
+    step, codes = next(state), [next(state), next(state)]
+    step.copy_(torch.where(step < 2**24, step + 1, 2**23))
+    order, value = adam_8bit.memory_order(param), param.float()
+    moments = adam_8bit.decode(codes[0], codes[1], param, order)
+    _move(value, grad, step, moments, group)
+    adam_8bit.encode(moments, codes, order, step)
+    if param.dtype in NARROW_DTYPES:
+        adam_8bit.round_by_chance(value, param, step)
+
+
+def _state_count(params: list[Tensor], groups: list[Any]) -> int:
+    rows = zip(groups[::COLUMNS], groups[COLUMNS - 1 :: COLUMNS], strict=True)
+    kinds = [kind for count, kind in rows for _ in range(int(count))]
+    return sum(
+        3 + (kind == AMSGRAD) + (kind != CODED and param.dtype in NARROW_DTYPES)
+        for param, kind in zip(params, kinds, strict=True)
+    )
 
 
 @torch.no_grad()
@@ -85,7 +115,10 @@ def adam_step_plain(
 ) -> None:
     adam_check(params, grads, state, groups, scalars, slots)
     filled = {slot: scalar.reshape(()) for slot, scalar in zip(slots, scalars, strict=True)}
-    if filled.get(FOUND_INF):
+    skips = bool(filled.get(FOUND_INF))
+    if len(state) > _state_count(params, groups):
+        state[-1].zero_()[0] = math.inf if skips else square_sum_plain(grads)
+    if skips:
         return
     scale = filled.get(GRAD_SCALE, 1.0)
     numbers: list[Any] = [filled.get(slot, number) for slot, number in enumerate(groups)]
@@ -96,14 +129,17 @@ def adam_step_plain(
         if group.max_grad_norm < math.inf and GRAD_SQUARE_SUM in filled:
             norm = filled[GRAD_SQUARE_SUM].sqrt() / scale
             factor = factor * (group.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+        update = _update_coded if group.moments == CODED else _update
         for _ in range(int(group.param_count)):
             param, grad = next(pairs)
-            _update(_real(param), _real(grad), states, group, factor)
+            param, grad = _real(param), _real(grad)
+            wide = torch.promote_types(grad.dtype, torch.float32)
+            update(param, grad.to(wide) * factor, states, group)
 
 
 @torch.no_grad()
 def square_sum_plain(tensors: list[Tensor]) -> Tensor:
-    wide = torch.float32 if tensors[0].is_mps else torch.float64  # MPS has no float64
+    wide = widest(tensors[0].device)
     norms = [torch.linalg.vector_norm(_real(tensor), dtype=wide) for tensor in tensors]
     return torch.stack(norms).square().sum()
 

@@ -75,6 +75,16 @@ def local_shard(tensor: Any) -> Tensor:
     return tensor._local_tensor
 
 
+def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """A COO tensor's indices and values. The public methods refuse one with repeated indices."""
+    return tensor._indices(), tensor._values()
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Fails without waiting for the device: on a GPU, the error arrives with a later call."""
+    torch._assert_async(condition, message)
+
+
 def is_flattened_by_fsdp(param: Tensor) -> bool:
     """Whether the first FSDP manages the parameter, which then looks like any other."""
     return getattr(param, "_fsdp_flattened", False)

@@ -1,7 +1,5 @@
 """Adam and AdamW, with all parameters updated in one fused call."""
 
-import math
-import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -9,32 +7,16 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from catfast.ops.adam import (
-    COLUMNS,
-    FOUND_INF,
-    GRAD_SCALE,
-    GRAD_SQUARE_SUM,
-    adam_check,
-    adam_step,
-    square_sum,
-)
+from catfast.ops.adam import FOUND_INF, GRAD_SCALE, adam_check, adam_step, square_sum
 from catfast.ops.held import FEWEST_HELD, Held
 from catfast.ops.native import native
 from catfast.ops.private import increment_version
 from catfast.optim import shards
-from catfast.optim.adam_state import Sealed, conform, for_saving
+from catfast.optim.adam_call import Batch, Call, Place, attach, on_this_rank, resolve_tensors
+from catfast.optim.adam_groups import Group, check_group, for_loading, is_coded
+from catfast.optim.adam_norm import LastNorm, added
+from catfast.optim.adam_state import conform, for_saving, opened, sealed
 from catfast.optim.lean import LeanOptimizer
-
-Group = dict[str, Any]
-# The operator's arguments: params, grads, state, groups, scalars, slots.
-Call = tuple[list[Tensor], list[Tensor], list[Tensor], list[Any], list[Tensor], list[int]]
-# A call, and the DTensors whose shards are its parameters, if they are.
-Batch = tuple[Call, list[Tensor] | None]
-
-_DTYPES = (
-    *(torch.float32, torch.float64, torch.bfloat16, torch.float16),
-    *(torch.complex64, torch.complex128),
-)
 
 
 class Adam(LeanOptimizer, torch.optim.Adam):
@@ -48,11 +30,14 @@ class Adam(LeanOptimizer, torch.optim.Adam):
     Args:
         max_grad_norm: clips by the norm of all gradients in all groups, as `clip_grad_norm_` would
             before the step, but leaves `.grad` as it is.
+        state_bits: 8 keeps each moment in a byte. It is rounded up or down by chance, so that small
+            changes still add up, and so is a 16-bit parameter, which then has no residual.
     """
 
     _fits_one_call = False  # as the last full inspection found
     _held: Held | None = None
-    _zero: "weakref.ref[Any] | None" = None
+    _strides: dict[Tensor, tuple[int, ...]]  # the layouts that 8-bit moments are known to follow
+    _norm: LastNorm  # no default here, which a wrapper that subclasses this class would find first
 
     def __init__(
         self,
@@ -70,9 +55,14 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
         max_grad_norm: float | None = None,
+        state_bits: int = 32,
     ) -> None:
-        self._max_grad_norm = max_grad_norm
-        self._zero = shards.enclosing_zero()
+        # Where they are not used, the groups have torch's keys only, as its checkpoints do.
+        self._new_defaults: Group = {} if state_bits == 32 else {"state_bits": state_bits}
+        if max_grad_norm is not None:
+            self._new_defaults["max_grad_norm"] = max_grad_norm
+        self._strides = {}
+        self._norm = LastNorm()
         beta1, beta2 = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
         torch.optim.Adam.__init__(
             self,
@@ -90,41 +80,43 @@ class Adam(LeanOptimizer, torch.optim.Adam):
             decoupled_weight_decay=decoupled_weight_decay,
         )
 
+    @property
+    def grad_norm(self) -> Tensor | None:
+        """The norm of all the last step's gradients: unscaled, and before clipping.
+
+        It is None before the first step. If parameters are sharded and there is no
+        `max_grad_norm`, all ranks must read it together.
+        """
+        return self._norm.read([param for group in self.param_groups for param in group["params"]])
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        # Without a limit the groups have torch's keys only, as its checkpoints do.
-        if (limit := vars(self).pop("_max_grad_norm", None)) is not None:
-            self.defaults["max_grad_norm"] = limit
+        self.defaults.update(vars(self).pop("_new_defaults", {}))
         super().add_param_group(param_group)
         try:
-            _check_group(param_group)
+            check_group(param_group)
         except ValueError:
             self.param_groups.pop()
             raise
         self._fits_one_call = False
 
     def state_dict(self) -> dict[str, Any]:
-        def widen(_: Optimizer, saved: dict[str, Any]) -> None:
-            saved["state"] = {
-                key: for_saving(state) if isinstance(state, dict) else state
-                for key, state in saved["state"].items()
-            }
+        def convert(_: Optimizer, saved: dict[str, Any]) -> None:
+            states = saved["state"]
+            for group, own in zip(saved["param_groups"], self.param_groups, strict=True):
+                for key, param in zip(group["params"], own["params"], strict=True):
+                    if isinstance(states.get(key), dict):
+                        states[key] = for_saving(states[key], param)
 
-        with self.register_state_dict_post_hook(widen, prepend=True):
+        with self.register_state_dict_post_hook(convert, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        def seal(_: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-            known = {index for group in saved["param_groups"] for index in group["params"]}
-            state = {key: Sealed(v) if key in known else v for key, v in saved["state"].items()}
-            groups = [dict(group) for group in saved["param_groups"]]
-            for group, own in zip(groups, self.param_groups, strict=False):
-                # A run that was saved without a limit does not switch this one's off.
-                limit = group.pop("max_grad_norm", None) or own.get("max_grad_norm")
-                if limit is not None or "max_grad_norm" in own:
-                    group["max_grad_norm"] = limit
-            return {**saved, "state": state, "param_groups": groups}
+        def prepare(_: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+            groups = list(saved["param_groups"])
+            groups[: len(self.param_groups)] = map(for_loading, groups, self.param_groups)
+            return {**sealed(saved), "param_groups": groups}
 
-        with self.register_load_state_dict_pre_hook(seal):
+        with self.register_load_state_dict_pre_hook(prepare):
             super().load_state_dict(state_dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -132,14 +124,16 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         for group in state["param_groups"]:
             for name, default in defaults.items():
                 group.setdefault(name, default)
-            _check_group(group)
-            for param in group["params"]:
-                if isinstance(saved := state["state"].get(param), Sealed):
-                    state["state"][param] = opened = saved.open()
-                    if opened:
-                        conform(opened, param, group["amsgrad"])
+            check_group(group)
+        strides = {}
+        for group, param, own in opened(state):
+            conform(own, param, group)
+            if is_coded(group):
+                strides[param] = param.stride()
         Optimizer.__setstate__(self, state)
-        self._fits_one_call, self._held = False, None
+        self._fits_one_call, self._held, self._strides = False, None, strides
+        if not hasattr(self, "_norm"):
+            self._norm = LastNorm()
 
     def _update(self) -> None:
         # The operator checks everything before it writes, so the usual step can assume that
@@ -147,26 +141,33 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         if self._fits_one_call and self._try_usual_step():
             return
         self._held = None
-        batches = [_on_this_rank(self._gather(chosen)) for chosen in self._inspect()]
+        calls = self._inspect()
+        gathered = [self._gather(chosen) for chosen in calls.values()]
+        batches = [on_this_rank(call) for call, _ in gathered]
         if len(batches) > 1:
             for call, _ in batches:
                 adam_check(*call)
-        self._attach_norm(batches)
+        clips = any(each for _, each in gathered)
+        self._norm.expect(calls)
+        self._norm.attach(batches, self._grad_square_sum(batches) if clips else None)
         for call, sharded in batches:
             adam_step(*call)
             increment_version(sharded or call[0])
 
     def _try_usual_step(self) -> bool:
         """Steps and returns True, or changes nothing."""
+        if self._strides and list(map(Tensor.stride, self._strides)) != [*self._strides.values()]:
+            return False
         try:
-            call = self._gather(self.param_groups)
+            call, clips = self._gather(self.param_groups)
         except KeyError:
             return False
         params, grads, state, rows, scalars, slots = call
         if not params:
-            return True
+            return False
         try:
-            self._attach_norm([(call, None)])
+            batches: list[Batch] = [(call, None)]
+            self._norm.attach(batches, self._grad_square_sum(batches) if clips else None)
             held = self._held = Held.of(state, self._held) if len(state) >= FEWEST_HELD else None
             if held and held.key:
                 adam_step(params, grads, [], rows, scalars, slots, held.key)
@@ -179,14 +180,15 @@ class Adam(LeanOptimizer, torch.optim.Adam):
         increment_version(params)
         return True
 
-    def _inspect(self) -> list[list[Group]]:
+    def _inspect(self) -> dict[Place, list[Group]]:
         """Brings the state up to date, and shares out each group's parameters among calls."""
         for group in self.param_groups:
-            _check_group(group)
+            check_group(group)
             if any(p.grad is not None and p.grad.layout != torch.strided for p in group["params"]):
-                raise RuntimeError("Adam does not support sparse gradients; SparseAdam does")
-        # One call serves one device and sharding.
-        calls: dict[Any, list[Group]] = defaultdict(
+                raise RuntimeError(
+                    "Adam does not support sparse gradients; use catfast.optim.SparseAdam for them"
+                )
+        calls: dict[Place, list[Group]] = defaultdict(
             lambda: [{**group, "params": []} for group in self.param_groups]
         )
         simple = True
@@ -195,59 +197,44 @@ class Adam(LeanOptimizer, torch.optim.Adam):
                 spread = shards.sharding(param)
                 simple = simple and spread is None
                 if param.grad is not None:
-                    conform(self.state[param], param, group["amsgrad"])
                     calls[param.device, spread][index]["params"].append(param)
-        self._fits_one_call = simple and len(calls) <= 1
-        return list(calls.values())
+                # 8-bit moments follow their parameter's layout even while it has no gradient.
+                if param.grad is not None or (self._strides and self.state.get(param)):
+                    self._conform(param, group)
+        self._fits_one_call = simple and len(calls) == 1
+        return calls
 
-    def _gather(self, groups: list[Group]) -> Call:
-        params, grads, state, counts = native.gather_adam(groups, self.state)
-        rows: list[Any] = []
+    def _conform(self, param: Tensor, group: Group) -> None:
+        known = self._strides.pop(param, None) if self._strides else None
+        conform(self.state[param], param, group, known is not None and known == param.stride())
+        if is_coded(group):
+            self._strides[param] = param.stride()
+
+    def _gather(self, groups: list[Group]) -> tuple[Call, bool]:
+        """The operator's arguments, and whether any group clips."""
+        params, grads, state, rows, clips, has_tensors = native.gather_adam(groups, self.state)
         call: Call = params, grads, state, rows, [], []
-        if not params:
-            return call
-        for index, group in enumerate(groups):
-            lr, (beta1, beta2), limit = group["lr"], group["betas"], group.get("max_grad_norm")
-            rows += (
-                counts[index],
-                lr,
-                beta1,
-                beta2,
-                group["eps"],
-                group["weight_decay"],
-                math.inf if limit is None else limit,
-                group["decoupled_weight_decay"],
-                group["maximize"],
-                group["amsgrad"],
-            )
-            if not (type(lr) is type(beta1) is type(beta2) is float):
-                _resolve_tensors(call, index * COLUMNS)
+        if has_tensors and params:
+            resolve_tensors(call)
         attributes = self.__dict__
-        if "found_inf" in attributes or "grad_scale" in attributes:
+        self._norm.scale = scale = attributes.get("grad_scale")
+        if params and (scale is not None or "found_inf" in attributes):
             for slot, name in ((GRAD_SCALE, "grad_scale"), (FOUND_INF, "found_inf")):
                 if attributes.get(name) is not None:
-                    _attach(call, slot, attributes[name])
-        return call
-
-    def _attach_norm(self, batches: list[Batch]) -> None:
-        for group in self.param_groups:
-            if group.get("max_grad_norm") is not None and batches:
-                total = self._grad_square_sum(batches)
-                for call, _ in batches:
-                    _attach(call, GRAD_SQUARE_SUM, total)
-                return
+                    attach(call, slot, attributes[name])
+        return call, clips
 
     def _grad_square_sum(self, batches: list[Batch]) -> Tensor:
-        if zero := self._zero and self._zero():
+        if zero := self._norm.enclosing_zero():
             # This rank steps only some of the parameters, but it has the gradients of all.
             by_device = defaultdict(list)
             for param in (param for group in zero.param_groups for param in group["params"]):
                 if param.grad is not None:
                     by_device[param.device].append(param.grad)
-            parts = [square_sum(grads) for grads in by_device.values()]
-        else:
-            parts = [_square_sum_over_ranks(call[1], sharded) for call, sharded in batches]
-        return sum((part.to(parts[0]) for part in parts[1:]), parts[0])
+            return added([square_sum(grads) for grads in by_device.values()])
+        spreads = [sharded and shards.sharding(sharded[0]) for _, sharded in batches]
+        own = [square_sum(call[1]) for call, _ in batches]
+        return added(list(map(shards.summed_over_shards, own, spreads)))
 
 
 class AdamW(Adam, torch.optim.AdamW):
@@ -268,6 +255,7 @@ class AdamW(Adam, torch.optim.AdamW):
         differentiable: bool = False,
         fused: bool | None = None,
         max_grad_norm: float | None = None,
+        state_bits: int = 32,
     ) -> None:
         super().__init__(
             params,
@@ -283,6 +271,7 @@ class AdamW(Adam, torch.optim.AdamW):
             fused=fused,
             decoupled_weight_decay=True,
             max_grad_norm=max_grad_norm,
+            state_bits=state_bits,
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -291,65 +280,9 @@ class AdamW(Adam, torch.optim.AdamW):
             group["decoupled_weight_decay"] = True
 
 
-def _on_this_rank(call: Call) -> Batch:
-    params, grads, state, rows, scalars, slots = call
-    if not (spread := shards.sharding(params[0])):
-        return call, None
-    grads = shards.local(shards.placed_like(grads, spread))
-    return (
-        shards.local(params),
-        grads,
-        shards.local(state),
-        rows,
-        shards.local(scalars),
-        slots,
-    ), params
-
-
-def _square_sum_over_ranks(grads: list[Tensor], sharded: list[Tensor] | None) -> Tensor:
-    own = square_sum(grads)
-    return shards.summed_over_shards(own, shards.sharding(sharded[0])) if sharded else own
-
-
 def _is_acceptable(call: Call) -> bool:
     try:
         adam_check(*call)
     except RuntimeError:
         return False
     return True
-
-
-def _resolve_tensors(call: Call, row: int) -> None:
-    """A row's lr and betas become numbers, or stay on their device to be read when it steps."""
-    rows = call[3]
-    for slot in range(row + 1, row + 4):
-        if isinstance(rows[slot], Tensor) and not rows[slot].is_cpu:
-            _attach(call, slot, rows[slot])
-            rows[slot] = 0
-        rows[slot] = float(rows[slot])
-
-
-def _attach(call: Call, slot: int, scalar: Tensor) -> None:
-    params, _, _, _, scalars, slots = call
-    scalars.append(scalar.to(params[0].device))
-    slots.append(slot)
-
-
-def _check_group(group: dict[str, Any]) -> None:
-    if group["differentiable"]:
-        raise ValueError("differentiable=True cannot be fused; use torch.optim for it")
-    limit = group.get("max_grad_norm")
-    if limit is not None and not limit > 0:
-        raise ValueError(f"max_grad_norm must be positive or None, got {limit}")
-    if limit is not None and any(map(shards.is_hidden_shard, group["params"])):
-        raise ValueError(
-            "max_grad_norm cannot reach the other ranks' gradients under FullyShardedDataParallel; "
-            "leave it out and call the model's clip_grad_norm_, or use fully_shard"
-        )
-    for param in group["params"]:
-        trainable = param.requires_grad or param.grad is not None
-        if trainable and (param.dtype not in _DTYPES or param.layout != torch.strided):
-            raise ValueError(
-                "parameters must be dense and floating (16 to 64 bits), complex64 or complex128, "
-                f"got {param.dtype} with layout {param.layout}"
-            )

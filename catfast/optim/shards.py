@@ -30,11 +30,19 @@ def placed_like(grads: list[Any], spread: Any) -> list[Tensor]:
 
 def summed_over_shards(value: Tensor, spread: Any) -> Tensor:
     """The sum of each shard's `value`, with replicas of a shard counted once."""
+    if not spread:
+        return value
     from torch.distributed.tensor import DTensor, Partial
 
     mesh, placements = spread
     partial = [each if each.is_replicate() else Partial() for each in placements]
     return DTensor.from_local(value, mesh, partial).full_tensor()
+
+
+def summed_over_ranks(value: Tensor, zero: Any) -> Tensor:
+    """The sum of `value`, which it overwrites, over the ranks of a ZeroRedundancyOptimizer."""
+    distributed.all_reduce(value, group=zero.process_group)
+    return value
 
 
 def is_hidden_shard(param: Tensor) -> bool:

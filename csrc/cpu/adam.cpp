@@ -1,107 +1,107 @@
-// Adam on the CPU: one parallel region over all tensors, one pass over each.
-#include "jobs/adam.h"
-#include "cpu/pieces.h"
-#include "cpu/subnormals.h"
-#include "cpu/tile.h"
+// Adam on the CPU, with moments in float or double.
+#include "cpu/adam.h"
+
+#include "cpu/adam_vectors.h"
 #include "jobs/kernels.h"
 
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-constexpr int64_t kBlock = 64;
-constexpr int64_t kBlocksPerThread = 256;
+// Both loops return the sum of the gradients' squares.
 
-// Moments of idle parameters decay into the subnormal range. Flushing them changes the
-// denominator by about 1e-19, which shows only beside an eps below this.
-constexpr double kSmallestEpsForFlushing = 1e-16;
-
-// `params` and `grads` start at the tensor's element `begin`.
 template <class T, bool kAmsgrad>
-__attribute__((noinline)) void update_wide(const AdamTensor& tensor, const AdamStep<T> step,
-                                           int64_t begin, int64_t count, T* params,
-                                           const T* grads) {
-  T *firsts = static_cast<T*>(tensor.first) + begin,
+__attribute__((noinline)) T update_wide(const AdamTensor& tensor, const AdamStep<T>& given,
+                                        int64_t begin, int count) {
+  const AdamStep<T> step = given;
+  T *params = static_cast<T*>(tensor.param) + begin,
+    *firsts = static_cast<T*>(tensor.first) + begin,
     *seconds = static_cast<T*>(tensor.second) + begin;
   T* peaks = kAmsgrad ? static_cast<T*>(tensor.peak) + begin : nullptr;
-  CATFAST_HOT_LOOP
-  for (int64_t i = 0; i < count; ++i) {
+  const T* grads = static_cast<const T*>(tensor.grad) + begin;
+  T squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (int i = 0; i < count; ++i) {
     T param = params[i], first = firsts[i], second = seconds[i], peak = kAmsgrad ? peaks[i] : 0;
-    step.template update<kAmsgrad>(param, grads[i], first, second, peak);
+    const T grad = grads[i];
+    squares += grad * grad;
+    step.template update<kAmsgrad>(param, grad, first, second, peak);
     params[i] = param;
     firsts[i] = first;
     seconds[i] = second;
     if constexpr (kAmsgrad) peaks[i] = peak;
   }
+  return squares;
 }
 
-template <class Stored, class T = Wide<Stored>>
-void update(const AdamTensor& tensor, const AdamStep<T>& step, int64_t begin, int64_t end) {
-  const auto loop = tensor.peak ? update_wide<T, true> : update_wide<T, false>;
-  auto* params = static_cast<Stored*>(tensor.param);
-  const auto* grads = static_cast<const Stored*>(tensor.grad);
-  if constexpr (!Residual<Stored>::kUsed) {
-    loop(tensor, step, begin, end - begin, params + begin, grads + begin);
+template <class Stored, bool kAmsgrad>
+__attribute__((noinline)) float update_narrow(const AdamTensor& tensor,
+                                              const AdamStep<float>& given, int64_t begin,
+                                              int count) {
+  using V = Vectors<float, 2>;
+  const AdamStep<float> step = given;
+  auto* params = static_cast<Stored*>(tensor.param) + begin;
+  const auto* grads = static_cast<const Stored*>(tensor.grad) + begin;
+  float *firsts = static_cast<float*>(tensor.first) + begin,
+        *seconds = static_cast<float*>(tensor.second) + begin;
+  float* peaks = kAmsgrad ? static_cast<float*>(tensor.peak) + begin : nullptr;
+  int16_t* residuals = tensor.residual + begin;
+  // Two loops take turns: one would be too long a chain of results for the processor to overlap.
+  constexpr int kRun = 256;
+  alignas(64) float exact[kRun];
+  Stored last_params[V::kSize];
+  int16_t last_residuals[V::kSize];
+  V squares = 0;
+  for (int start = 0; start < count; start += kRun) {
+    const int end = at_most(start + kRun, count);
+    V::cover(start, end, [&](const auto at) CATFAST_INLINE_LAMBDA {
+      const int16_t* residual = residuals + at.index;
+      if (at.count < V::kSize) residual = pad(last_residuals, residual, at.count);
+      V param = Residual<Stored>::join(at.load(params), load_integers<2>(residual));
+      V first = at.load(firsts), second = at.load(seconds), peak = kAmsgrad ? at.load(peaks) : 0;
+      const V grad = at.load(grads);
+      squares = squares + grad * grad;
+      step.template update<kAmsgrad>(param, grad, first, second, peak);
+      V::Place<true>{at.index - start}.store(param, exact);
+      at.store(first, firsts);
+      at.store(second, seconds);
+      if constexpr (kAmsgrad) at.store(peak, peaks);
+    });
+    V::cover(start, end, [&](const auto at) CATFAST_INLINE_LAMBDA {
+      const bool whole = at.count == V::kSize;
+      const V param = V::Place<true>{at.index - start}.load(exact);
+      const V rounded = store_rounded(param, whole ? params + at.index : last_params);
+      store_shorts(Residual<Stored>::of(param, rounded),
+                   whole ? residuals + at.index : last_residuals);
+      if (whole) return;
+      memcpy(params + at.index, last_params, at.count * sizeof(Stored));
+      memcpy(residuals + at.index, last_residuals, at.count * sizeof(int16_t));
+    });
+  }
+  return squares.sum();
+}
+
+template <class Stored, bool kAmsgrad>
+constexpr auto loop_for() {
+  if constexpr (Residual<Stored>::kUsed) {
+    return update_narrow<Stored, kAmsgrad>;
   } else {
-    // Short runs, so that the processor overlaps one's arithmetic with the next one's loads.
-    constexpr int kRun = 256;
-    alignas(64) float exact[kRun], wide[kRun];
-    for (int64_t first = begin; first < end; first += kRun) {
-      const int count = at_most<int64_t>(end - first, kRun);
-      int16_t* residuals = tensor.residual + first;
-      convert_run(exact, params + first, count);
-      convert_run(wide, grads + first, count);
-      CATFAST_HOT_LOOP
-      for (int i = 0; i < count; ++i) exact[i] = Residual<Stored>::join(exact[i], residuals[i]);
-      loop(tensor, step, first, count, exact, wide);
-      convert_run(params + first, exact, count);
-      convert_run(wide, params + first, count);
-      CATFAST_HOT_LOOP
-      for (int i = 0; i < count; ++i) residuals[i] = Residual<Stored>::of(exact[i], wide[i]);
-    }
+    return update_wide<Stored, kAmsgrad>;
   }
 }
 
-// Neighbouring tensors nearly always share their factors, which cost more than a small update.
-template <class T>
-class StepCache {
- public:
-  const AdamStep<T>& get(const AdamJob& job, const AdamTensor& tensor) {
-    if (tensor.group != group_ || *tensor.step != count_) {
-      group_ = tensor.group;
-      count_ = *tensor.step;
-      step_ = job.control.step<T>(job.groups[group_], count_);
-    }
-    return step_;
+struct Updater : StepCache<float>, StepCache<double> {
+  double operator()(const AdamJob& job, const AdamTensor& tensor, int64_t first, int count) {
+    return with_floating(tensor.dtype, [&](auto zero) {
+      using Stored = decltype(zero);
+      StepCache<Wide<Stored>>& cache = *this;
+      const auto loop = tensor.peak ? loop_for<Stored, true>() : loop_for<Stored, false>();
+      return double(loop(tensor, cache.get(job, tensor), first, count));
+    });
   }
-
- private:
-  int32_t group_ = -1;
-  float count_ = 0;
-  AdamStep<T> step_{};
 };
 
 }  // namespace
 
-void adam(const AdamJob& job, Context&) {
-  if (job.control.skips()) return;
-  bool flush = true;
-  for (int64_t i = 0; i < job.tensor_count; ++i) {
-    *job.tensors[i].step += 1;
-    flush &= job.groups[job.tensors[i].group].options.eps >= kSmallestEpsForFlushing;
-  }
-  const Pieces pieces(job.tensors, job.tensor_count, kBlock);
-  parallel_for(pieces.blocks(), kBlocksPerThread, [&](int64_t begin, int64_t end) {
-    const FlushSubnormals scope(flush);
-    struct : StepCache<float>, StepCache<double> {
-    } caches;
-    pieces.visit(begin, end, [&](const AdamTensor& tensor, int64_t first, int64_t stop, int64_t) {
-      with_floating(tensor.dtype, [&](auto zero) {
-        using Stored = decltype(zero);
-        const auto& step = static_cast<StepCache<Wide<Stored>>&>(caches).get(job, tensor);
-        update<Stored>(tensor, step, first, stop);
-      });
-    });
-  });
-}
+void adam(const AdamJob& job, Context& context) { take_step<Updater>(job, context); }
 
 }  // namespace catfast::CATFAST_TARGET

@@ -1,5 +1,6 @@
 // The sum of squares over many tensors on the CPU, in a fixed order.
-#include "jobs/square_sum.h"
+#include "cpu/square_sum.h"
+
 #include "cpu/pieces.h"
 #include "cpu/vector.h"
 #include "jobs/kernels.h"
@@ -7,11 +8,11 @@
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-constexpr int64_t kBlock = 16384;
+constexpr int64_t kPiece = 16384;
 constexpr int64_t kSizeForThreads = 65536;
 
 template <class Stored>
-__attribute__((noinline)) double block_sum(const Stored* data, int count) {
+__attribute__((noinline)) double run_sum(const Stored* data, int count) {
   return without_overflow<Stored>([&](auto zero) CATFAST_INLINE_LAMBDA {
     using V = Vectors<decltype(zero), 8>;
     // Each lane adds a few squares in its own type, and then those sums are added in double.
@@ -31,20 +32,21 @@ __attribute__((noinline)) double block_sum(const Stored* data, int count) {
 
 }  // namespace
 
+double square_sum_of(Dtype dtype, const void* data, int64_t first, int count) {
+  return with_floating(dtype, [&](auto zero) {
+    return run_sum(static_cast<const decltype(zero)*>(data) + first, count);
+  });
+}
+
 void square_sum(const SquareSumJob& job, Context& context) {
-  const Pieces pieces(job.tensors, job.tensor_count, kBlock);
-  double* sums = context.scratch<double>(pieces.blocks());
-  const auto add = [&](const SquareSumTensor& tensor, int64_t first, int64_t stop, int64_t block) {
-    with_floating(tensor.dtype, [&](auto zero) {
-      const auto* data = static_cast<const decltype(zero)*>(tensor.data);
-      for (; first < stop; first += kBlock) {
-        sums[block++] = block_sum(data + first, at_most(stop - first, kBlock));
-      }
+  const Pieces<kPiece, SquareSumTensor> pieces(job.tensors, job.tensor_count);
+  double* sums = context.scratch<double>(pieces.count());
+  parallel_for(pieces.size(), kSizeForThreads, [&](int64_t begin, int64_t end) {
+    pieces.visit(begin, end, [&](const auto& tensor, int64_t first, int count, int64_t piece) {
+      sums[piece] = square_sum_of(tensor.dtype, tensor.data, first, count);
     });
-  };
-  parallel_for(pieces.blocks(), pieces.size() < kSizeForThreads ? pieces.blocks() : 1,
-               [&](int64_t begin, int64_t end) { pieces.visit(begin, end, add); });
-  *job.result = pairwise_sum(sums, pieces.blocks());
+  });
+  *job.result = pairwise_sum(sums, pieces.count());
 }
 
 }  // namespace catfast::CATFAST_TARGET

@@ -10,6 +10,10 @@
 
 namespace catfast::CATFAST_TARGET {
 
+// Adam's moments of idle parameters decay into the subnormal range. Flushing them changes the
+// denominator by about 1e-19, which shows only beside an eps below this.
+constexpr double kSmallestEpsForFlushing = 1e-16;
+
 class FlushSubnormals {
  public:
   explicit FlushSubnormals(bool enabled) : saved_(mode()) {

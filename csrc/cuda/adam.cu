@@ -1,37 +1,9 @@
-// Adam on the GPU. A small kernel advances the step counts and works out each tensor's factors;
-// one launch for each dtype then updates all its tensors. Nothing returns to the host.
-#include <vector>
-
-#include "cuda/chunks.cuh"
+// Adam on the GPU, with moments in float or double.
+#include "cuda/adam.cuh"
 #include "cuda/in_flight.cuh"
-#include "jobs/adam.h"
 
 namespace catfast::CATFAST_TARGET {
 namespace {
-
-struct Listed {
-  AdamTensor tensor;
-  int64_t first_chunk;
-  AdamGroup group;
-};
-
-template <class T>
-struct Prepared {
-  AdamTensor tensor;
-  int64_t first_chunk;
-  AdamStep<T> step;
-};
-
-// One block of one thread for each tensor: threads of a warp that read different arguments would
-// take turns.
-template <class T, class List>
-__global__ void prepare_kernel(const __grid_constant__ List list,
-                               const __grid_constant__ AdamControl control, Prepared<T>* prepared) {
-  if (control.skips()) return;
-  const Listed& item = list.items[blockIdx.x];
-  const float count = *item.tensor.step += 1;
-  prepared[blockIdx.x] = {item.tensor, item.first_chunk, control.step<T>(item.group, count)};
-}
 
 // N neighbouring elements of each of a tensor's arrays.
 template <class Stored, int N>
@@ -77,61 +49,42 @@ struct Elements {
 
 // The block updates elements [begin, end) of the chunk, in packs of N.
 template <class Stored, int N, int kPacks, class T>
-__device__ __forceinline__ void update(const Prepared<T>& item, Chunk chunk, int begin, int end) {
+__device__ __forceinline__ double update(const Prepared<T>& item, Chunk chunk, int begin, int end) {
   using Loaded = Elements<Stored, N>;
+  double squares = 0;
   in_flight<kPacks>(
       begin + int(threadIdx.x) * N, end, kThreads * N,
       [&](int i) { return Loaded::load(item.tensor, chunk.begin + i); },
-      [&](int i, Loaded loaded) { loaded.update(item.tensor, item.step, chunk.begin + i); });
+      [&](int i, Loaded loaded) {
+        squares += square_sum_of(loaded.grad);
+        loaded.update(item.tensor, item.step, chunk.begin + i);
+      });
+  return squares;
 }
 
 template <class Stored, class T = Wide<Stored>>
 __global__ void __launch_bounds__(kThreads, kBlocksEach<T>)
-    adam_kernel(const Prepared<T>* __restrict__ prepared, int64_t count, int64_t chunks,
-                const __grid_constant__ AdamControl control) {
-  if (control.skips()) return;
-  // By the moments' size, so that a warp's accesses to every array leave no gaps.
-  constexpr int N = kPackSize<T>;
-  for (int64_t index = blockIdx.x; index < chunks; index += gridDim.x) {
-    const Prepared<T> item = owner_of(index, prepared, count);
+    adam_kernel(const __grid_constant__ Launched<T> work) {
+  update_chunks(work, [](const Prepared<T> item, Chunk chunk) {
+    // By the moments' size, so that a warp's accesses to every array leave no gaps.
+    constexpr int N = kPackSize<T>;
     const AdamTensor& tensor = item.tensor;
-    const Chunk chunk(index - item.first_chunk, tensor.size);
     const bool packed = aligned(tensor.param, tensor.grad, tensor.first, tensor.second, tensor.peak,
                                 tensor.residual);
     const int packed_length = packed ? chunk.length / N * N : 0;
-    update<Stored, N, 2>(item, chunk, 0, packed_length);
-    update<Stored, 1, 1>(item, chunk, packed_length, chunk.length);
-  }
-}
-
-template <class Stored, class T = Wide<Stored>>
-void run(const AdamJob& job, Dtype dtype, Context& context) {
-  std::vector<Listed> listed;
-  int64_t chunks = 0;
-  for (int64_t i = 0; i < job.tensor_count; ++i) {
-    const AdamTensor& tensor = job.tensors[i];
-    if (tensor.dtype != dtype) continue;
-    listed.push_back({tensor, chunks, job.groups[tensor.group]});
-    chunks += ceil_div(tensor.size, kChunk);
-  }
-  const int64_t count = listed.size();
-  if (count == 0) return;
-  auto* prepared = context.scratch<Prepared<T>>(count);
-  in_batches(listed.data(), count, [&](const auto& batch, int64_t first) {
-    const auto kernel = prepare_kernel<T, std::decay_t<decltype(batch)>>;
-    launch(kernel, {batch.count, 1}, context, batch, job.control, prepared + first);
+    const double squares = update<Stored, N, 2>(item, chunk, 0, packed_length);
+    return squares + update<Stored, 1, 1>(item, chunk, packed_length, chunk.length);
   });
-  const auto kernel = adam_kernel<Stored>;
-  launch(kernel, {resident_blocks(kernel, chunks)}, context, prepared, count, chunks, job.control);
 }
 
 }  // namespace
 
-void adam(const AdamJob& job, Context& context) {
-  run<float>(job, Dtype::kFloat32, context);
-  run<double>(job, Dtype::kFloat64, context);
-  run<BFloat16>(job, Dtype::kBFloat16, context);
-  run<Float16>(job, Dtype::kFloat16, context);
+void adam(const AdamJob& given, Context& context) {
+  AdamJob job = given;
+  launch_for(Dtype::kFloat32, adam_kernel<float>, job, context);
+  launch_for(Dtype::kFloat64, adam_kernel<double>, job, context);
+  launch_for(Dtype::kBFloat16, adam_kernel<BFloat16>, job, context);
+  launch_for(Dtype::kFloat16, adam_kernel<Float16>, job, context);
 }
 
 }  // namespace catfast::CATFAST_TARGET

@@ -19,6 +19,8 @@ struct AdamTensor {
   float* step;
 };
 
+enum AdamMoments { kPlainMoments, kAmsgradMoments, kCodedMoments };
+
 struct AdamGroup {
   AdamOptions options;
   Buffer lr, beta1, beta2;  // where present, these replace the options' values
@@ -43,11 +45,23 @@ struct AdamControl {
   }
 };
 
+// Where a step leaves the sum of its stored gradients' squares, in parts that the reader adds. On a
+// GPU that spares each step a launch. A skipped step leaves infinity.
+struct SquareSums {
+  static constexpr int kCount = 1024;
+
+  double* parts = nullptr;  // null if they are not wanted
+  bool adds = false;        // to those of the same step's earlier kernels
+};
+
 struct AdamJob {
+  static CATFAST_INLINE float next_step(float count) { return count + 1; }
+
   const AdamTensor* tensors;  // both arrays are in host memory
   int64_t tensor_count;
   const AdamGroup* groups;
   AdamControl control;
+  SquareSums squares;
 };
 
 }  // namespace catfast

@@ -6,6 +6,23 @@
 
 namespace catfast {
 
+// The CPU's vectors overload these.
+template <class T>
+CATFAST_INLINE T larger(T a, T b) {
+  return at_least(a, b);
+}
+template <class T>
+CATFAST_INLINE T smaller(T a, T b) {
+  return at_most(a, b);
+}
+CATFAST_INLINE float as_real(int32_t number) { return float(number); }
+// Past the range of int16, and for NaN, the result is some number at or past either end of it.
+CATFAST_INLINE int32_t nearest_short(float value) {
+  constexpr float kRounder = 0x1.8p23f;
+  const float bounded = value > -32768 ? at_most(value, 32767.0f) : -32768;
+  return bit_cast<int32_t>(bounded + kRounder) - bit_cast<int32_t>(kRounder);
+}
+
 struct AdamOptions {
   double lr, beta1, beta2, eps, weight_decay;
   double max_grad_norm;  // infinite without clipping
@@ -25,6 +42,7 @@ CATFAST_INLINE double grad_factor(const AdamOptions& options, double scale, doub
 template <class T>
 struct AdamStep {
   T grad_factor, l2, shrink, beta1, gain1, beta2, gain2, step_size, correction2, eps;
+  T largest;  // with a constant, GCC takes two instructions for a minimum
 
   static CATFAST_INLINE AdamStep make(const AdamOptions& options, double step, double grad_factor) {
     return {T(grad_factor),
@@ -36,21 +54,37 @@ struct AdamStep {
             T(1 - options.beta2),
             T(options.lr / (1 - pow(options.beta1, step))),
             T(1 / square_root(1 - pow(options.beta2, step))),
-            T(options.eps)};
+            T(options.eps),
+            Format<T>::kLargest};
+  }
+
+  template <bool kL2 = true, class V>
+  CATFAST_INLINE void advance(const V& param, const V& stored_grad, V& first, V& second) const {
+    V grad = stored_grad * grad_factor;
+    if constexpr (kL2) grad = grad + l2 * finite(param);
+    first = beta1 * first + gain1 * grad;
+    second = beta2 * second + gain2 * grad * grad;
+  }
+
+  // `root` is that of the second moment. One subtraction, so that the parameter is rounded once.
+  template <class V>
+  CATFAST_INLINE V moved(const V& param, const V& first, const V& root) const {
+    const V denominator = root * correction2 + eps;
+    return param - (shrink * finite(param) + step_size * first / denominator);
   }
 
   // `peak` is the largest second moment so far; only AMSGrad uses it.
-  template <bool kAmsgrad>
-  CATFAST_INLINE void update(T& param, T grad, T& first, T& second, T& peak) const {
-    // Clamped so that an infinite parameter, such as a mask, meets no 0 * inf without decay.
-    const T finite = at_least(at_most(param, Format<T>::kLargest), -Format<T>::kLargest);
-    grad = grad * grad_factor + l2 * finite;
-    first = beta1 * first + gain1 * grad;
-    second = beta2 * second + gain2 * grad * grad;
-    if constexpr (kAmsgrad) peak = at_least(second, peak);
-    const T denominator = square_root(kAmsgrad ? peak : second) * correction2 + eps;
-    // One subtraction, so that the parameter is rounded once.
-    param -= shrink * finite + step_size * first / denominator;
+  template <bool kAmsgrad, class V>
+  CATFAST_INLINE void update(V& param, const V& grad, V& first, V& second, V& peak) const {
+    advance(param, grad, first, second);
+    if constexpr (kAmsgrad) peak = larger(second, peak);
+    param = moved(param, first, square_root(kAmsgrad ? peak : second));
+  }
+
+  // So that an infinite parameter, such as a mask, meets no 0 * inf without decay.
+  template <class V>
+  CATFAST_INLINE V finite(const V& param) const {
+    return at_least(at_most(param, largest), -largest);
   }
 };
 
@@ -63,21 +97,23 @@ struct Residual {
   static constexpr int kMantissaBits = std::is_same_v<Stored, BFloat16> ? 7 : 10;
   static constexpr int kLowestBinade = std::is_same_v<Stored, BFloat16> ? 32 : 127 - 14;
 
-  static CATFAST_INLINE int32_t unit_bits(float rounded) {
-    const int32_t binade = at_least(bit_cast<int32_t>(rounded) & 0x7f800000, kLowestBinade << 23);
-    return binade - ((kMantissaBits + 16) << 23);
+  template <class V>
+  static CATFAST_INLINE auto unit_bits(const V& rounded) {
+    const auto binade = bits_as<int32_t>(rounded) & 0x7f800000;
+    return larger(binade, decltype(binade)(kLowestBinade << 23)) - ((kMantissaBits + 16) << 23);
   }
 
-  static CATFAST_INLINE float join(float rounded, int16_t residual) {
-    return rounded + float(residual) * bit_cast<float>(unit_bits(rounded));
+  template <class V, class Signed>
+  static CATFAST_INLINE V join(const V& rounded, const Signed& residual) {
+    return rounded + as_real(residual) * bits_as<float>(unit_bits(rounded));
   }
 
-  static CATFAST_INLINE int16_t of(float exact, float rounded) {
-    const float units = (exact - rounded) * bit_cast<float>((254 << 23) - unit_bits(rounded));
+  template <class V>
+  static CATFAST_INLINE auto of(const V& exact, const V& rounded) {
+    auto units =
+        nearest_short((exact - rounded) * bits_as<float>((254 << 23) - unit_bits(rounded)));
     // Short of half the spacing, so that joining and rounding again gives the same parameter.
-    const float bounded = units > -32764 ? at_most(units, 32764.0f) : -32764;
-    constexpr float kRounder = 0x1.8p23f;
-    return int16_t(bit_cast<int32_t>(bounded + kRounder));
+    return smaller(larger(units, decltype(units)(-32764)), decltype(units)(32764));
   }
 };
 

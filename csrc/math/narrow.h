@@ -37,15 +37,21 @@ CATFAST_INLINE float widen(Float16 value) {
 #endif
 }
 
+// The nearest bfloat16, as a float.
+template <class V>
+CATFAST_INLINE V rounded_to_bfloat16(const V& value) {
+  const auto bits = bits_as<uint32_t>(value);
+  const auto rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) & 0xffff0000u;
+  return choose(value == value, bits_as<float>(rounded), bit_cast<float>(0x7fc00000));
+}
+
 CATFAST_INLINE BFloat16 to_bfloat16(float value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   uint16_t result;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(value));
   return BFloat16(result);
 #else
-  const uint32_t bits = bit_cast<uint32_t>(value);
-  const uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
-  return BFloat16((value != value ? 0x7fc00000 : rounded) >> 16);
+  return BFloat16(bit_cast<uint32_t>(rounded_to_bfloat16(value)) >> 16);
 #endif
 }
 

@@ -2,12 +2,13 @@
 //
 // Each argument and each list costs a call time, so they are few and flat:
 //   state     for each parameter: step, exp_avg, exp_avg_sq, then max_exp_avg_sq with AMSGrad,
-//             then residual for a 16-bit parameter
+//             then residual for a 16-bit parameter whose moments are not in 8 bits; and last, if
+//             they are wanted, a tensor for the SquareSums
 //   groups    for each group, the numbers that Column names
 //   scalars   one-element tensors, read on the device when the step runs
 //   slots     what each of them is: the index in `groups` that it replaces, or a Control
 //   held      if not 0, the key of a held list that takes the place of `state`
-#include "jobs/adam.h"
+#include "jobs/adam_8bit.h"
 
 #include <algorithm>
 
@@ -28,7 +29,7 @@ enum Column {
   kMaxGradNorm,
   kDecoupled,
   kMaximize,
-  kAmsgrad,
+  kMoments,  // one of AdamMoments
   kColumns,
 };
 
@@ -46,8 +47,18 @@ struct Arguments {
 // One parameter with all that goes with it, checked.
 struct Entry {
   View param, grad, step, first, second;
+  bool coded;
   std::optional<View> peak, residual;
 };
+
+// The bytes end with one for each axis, which only Python reads.
+void check_codes(const View& codes, const View& param) {
+  const int64_t bytes = Codes::bytes(param.numel) + param.sizes.rank;
+  codes.require_dtype(Dtype::kUInt8).require_device_of(param);
+  CATFAST_REQUIRE(codes.sizes == Extents(&bytes, 1) && codes.is_contiguous(), codes.name,
+                  " must be ", bytes, " bytes in a row for a parameter of shape ", param.sizes,
+                  ", got shape ", codes.sizes);
+}
 
 void check_lists(const Arguments& arguments) {
   CATFAST_REQUIRE(arguments.groups.size() % kColumns == 0, "groups must hold ", int(kColumns),
@@ -57,6 +68,10 @@ void check_lists(const Arguments& arguments) {
     const double count = arguments.row(group)[kParamCount];
     CATFAST_REQUIRE(count >= 0 && count == floor(count), "a group cannot hold ", count, " tensors");
     listed += count;
+    const double moments = arguments.row(group)[kMoments];
+    CATFAST_REQUIRE(
+        moments == kPlainMoments || moments == kAmsgradMoments || moments == kCodedMoments,
+        "there are no moments of kind ", moments);
   }
   CATFAST_REQUIRE(
       listed > 0 && listed == arguments.params.size() && listed == arguments.grads.size(),
@@ -66,9 +81,10 @@ void check_lists(const Arguments& arguments) {
                   arguments.scalars.size(), " scalars for ", arguments.slots.size(), " slots");
 }
 
-// Checks each parameter in turn, and hands it to visit(group, entry).
+// Checks each parameter in turn, and hands it to visit(group, entry). Returns the SquareSums.
 template <class Visit>
-void for_each_entry(const Arguments& arguments, const View& leader, const Visit& visit) {
+std::optional<View> for_each_entry(const Arguments& arguments, const View& leader,
+                                   const Visit& visit) {
   int64_t index = 0, used = 0;
   for (int64_t group = 0; group < arguments.group_count(); ++group) {
     const double* row = arguments.row(group);
@@ -88,22 +104,39 @@ void for_each_entry(const Arguments& arguments, const View& leader, const Visit&
                         param.type->name, " parameter, got ", view.type->name);
         return view.require_device_of(param).require_sizes_of(param);
       };
-      Entry entry{param, arguments.grads.view(index, "a gradient"), next("step"), next("exp_avg"),
-                  next("exp_avg_sq")};
+      Entry entry{param,
+                  arguments.grads.view(index, "a gradient"),
+                  next("step"),
+                  next("exp_avg"),
+                  next("exp_avg_sq"),
+                  row[kMoments] == kCodedMoments};
       companion(entry.grad, *param.type);
       entry.step.require_dtype(Dtype::kFloat32).require_one_element().require_device_of(param);
-      companion(entry.first, moment).require_writable();
-      companion(entry.second, moment).require_writable();
-      if (row[kAmsgrad]) entry.peak = companion(next("max_exp_avg_sq"), moment).require_writable();
-      if (narrow) {
+      if (entry.coded) {
+        if (!narrow) param.require_dtype(Dtype::kFloat32);
+        check_codes(entry.first, param);
+        check_codes(entry.second, param);
+      } else {
+        companion(entry.first, moment).require_writable();
+        companion(entry.second, moment).require_writable();
+      }
+      if (row[kMoments] == kAmsgradMoments) {
+        entry.peak = companion(next("max_exp_avg_sq"), moment).require_writable();
+      }
+      if (narrow && !entry.coded) {
         entry.residual =
             companion(next("residual"), ElementType::of(Dtype::kInt16)).require_writable();
       }
       visit(group, entry);
     }
   }
-  CATFAST_REQUIRE(used == arguments.state.size(), "the parameters need ", used,
+  if (used == arguments.state.size()) return std::nullopt;
+  CATFAST_REQUIRE(used + 1 == arguments.state.size(), "the parameters need ", used,
                   " state tensors, got ", arguments.state.size());
+  const View sums = arguments.state.view(used, "the tensor of square sums");
+  CATFAST_REQUIRE(sums.numel == SquareSums::kCount && sums.is_contiguous(), sums.name, " must be ",
+                  SquareSums::kCount, " numbers in a row, got shape ", sums.sizes);
+  return sums.require_device_of(leader);
 }
 
 // Checks each scalar in turn, and hands it to visit(slot, scalar).
@@ -138,14 +171,18 @@ class Staging {
     const auto written = [&](const View& view) {
       return view.is_laid_out_as(param) ? view.mutable_data() : stage(view, param).mutable_data();
     };
+    const auto moment = [&](const View& view) {
+      if (!entry.coded) return written(view);
+      return (uintptr_t(view.data()) % sizeof(uint32_t) ? stage(view, view) : view).mutable_data();
+    };
     const bool grad_fits = entry.grad.is_laid_out_as(param);
     return {param.numel * (param.type->complex ? 2 : 1),
             param.dtype(),
             group,
             param.mutable_data(),
             grad_fits ? entry.grad.data() : call_.staged(entry.grad, param).data(),
-            written(entry.first),
-            written(entry.second),
+            moment(entry.first),
+            moment(entry.second),
             entry.peak ? written(*entry.peak) : nullptr,
             static_cast<int16_t*>(entry.residual ? written(*entry.residual) : nullptr),
             static_cast<float*>(entry.step.mutable_data())};
@@ -194,16 +231,26 @@ void step_all(const Arguments& arguments) {
 
   Call call(leader.device);
   Staging staging(call);
-  std::vector<AdamTensor> tensors;
+  std::vector<AdamTensor> tensors, coded;
   std::vector<std::pair<uintptr_t, uintptr_t>> spans;
   tensors.reserve(arguments.params.size());
   spans.reserve(arguments.params.size());
-  for_each_entry(arguments, leader, [&](int64_t group, const Entry& entry) {
-    tensors.push_back(staging.tensor(group, entry));
+  const auto sums = for_each_entry(arguments, leader, [&](int64_t group, const Entry& entry) {
+    (entry.coded ? coded : tensors).push_back(staging.tensor(group, entry));
     spans.push_back(entry.param.span());
   });
+
+  if (sums) sums->require_dtype(Dtype::kFloat64);  // only here, as some devices lack that type
+  SquareSums squares{static_cast<double*>(sums ? sums->mutable_data() : nullptr)};
+  const auto run = [&](Call& on, const AdamTensor* first, int64_t count, bool is_coded) {
+    if (count == 0) return;
+    const AdamJob job{first, count, groups.data(), control, squares};
+    is_coded ? on.kernels().adam_8bit({job}, on) : on.kernels().adam(job, on);
+    squares.adds = true;
+  };
   if (!any_overlap(spans)) {
-    call.kernels().adam({tensors.data(), arguments.params.size(), groups.data(), control}, call);
+    run(call, tensors.data(), tensors.size(), false);
+    run(call, coded.data(), coded.size(), true);
     return staging.copy_back();
   }
   // Parameters that may share memory take turns, so that each sees the updates before its own.
@@ -211,7 +258,7 @@ void step_all(const Arguments& arguments) {
     Call turn(leader.device);
     Staging alone(turn);
     const AdamTensor tensor = alone.tensor(group, entry);
-    turn.kernels().adam({&tensor, 1, groups.data(), control}, turn);
+    run(turn, &tensor, 1, entry.coded);
     alone.copy_back();
   });
 }

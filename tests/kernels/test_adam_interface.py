@@ -25,7 +25,7 @@ def test_takes_torchs_arguments_and_defaults(name):
 
     assert issubclass(getattr(catfast.optim, name), getattr(torch.optim, name))
     ours = described(getattr(catfast.optim, name))
-    del ours["max_grad_norm"]
+    del ours["max_grad_norm"], ours["state_bits"]
     assert list(ours.items()) == list(described(getattr(torch.optim, name)).items())
 
 

@@ -14,14 +14,14 @@ pytestmark = pytest.mark.cuda
 class Trainer:
     """A step through every operator."""
 
-    def __init__(self, device="cuda"):
+    def __init__(self, device="cuda", bits=32):
         torch.manual_seed(0)
         self.images = torch.randn(16, 8, 6, 6).to(device, memory_format=torch.channels_last)
         self.target = (torch.rand(16) < 0.5).to(device)
         self.norm, self.head = PoolNormReLU(8).to(device), torch.nn.Linear(72, 1).to(device)
         self.params = [*self.norm.parameters(), *self.head.parameters()]
         self.lr = torch.tensor(0.01, device=device)
-        self.optimizer = AdamW(self.params, self.lr, max_grad_norm=0.1, fused=True)
+        self.optimizer = AdamW(self.params, self.lr, max_grad_norm=0.1, fused=True, state_bits=bits)
 
     def step(self):
         self.optimizer.zero_grad()
@@ -32,8 +32,9 @@ class Trainer:
         return [param.detach() for param in self.params]
 
 
-def test_a_step_never_waits_for_the_gpu():
-    trainer, scaler = Trainer(), torch.amp.GradScaler()
+@pytest.mark.parametrize("bits", [8, 32])
+def test_a_step_never_waits_for_the_gpu(bits):
+    trainer, scaler = Trainer(bits=bits), torch.amp.GradScaler()
     trainer.step()
     scaler.scale(trainer.lr)
     before = trainer.head.weight.detach().clone()
@@ -42,13 +43,18 @@ def test_a_step_never_waits_for_the_gpu():
         trainer.step()
         scaler.step(trainer.optimizer)
         scaler.update()
+        assert trainer.optimizer.grad_norm.is_cuda
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not torch.equal(trainer.head.weight, before)
 
 
-def test_graph_replays_follow_a_changing_learning_rate():
-    eager, captured = Trainer(), Trainer()
+@pytest.mark.parametrize("bits", [8, 32])
+@pytest.mark.parametrize("limit", [0.1, None])
+def test_graph_replays_follow_a_changing_learning_rate(bits, limit):
+    eager, captured = Trainer(bits=bits), Trainer(bits=bits)
+    for trainer in (eager, captured):
+        trainer.optimizer.param_groups[0]["max_grad_norm"] = limit
     eager.step()
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -63,6 +69,7 @@ def test_graph_replays_follow_a_changing_learning_rate():
         captured.lr.fill_(lr)
         graph.replay()
         torch.testing.assert_close(params, eager.step(), rtol=0, atol=0)
+        assert captured.optimizer.grad_norm == eager.optimizer.grad_norm
 
 
 def test_kernels_run_on_the_current_stream():

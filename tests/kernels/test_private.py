@@ -123,6 +123,17 @@ def test_an_operator_is_called_directly():
     assert private.compiled_call(torch.ops.aten.neg.default)(torch.ones(())) == -1
 
 
+def test_repeated_indices_are_reached():
+    tensor = torch.sparse_coo_tensor([[1, 1]], [2.0, 3.0], check_invariants=True)
+    assert [part.tolist() for part in private.sparse_parts(tensor)] == [[[1, 1]], [2, 3]]
+
+
+def test_an_assertion_fails_with_its_message():
+    private.assert_on_device(torch.tensor(True), "unseen")
+    with pytest.raises(RuntimeError, match="seen"):
+        private.assert_on_device(torch.tensor(False), "seen")
+
+
 def test_versions_move():
     tensors = [torch.ones(1), torch.ones(1)]
     private.increment_version(tensors)

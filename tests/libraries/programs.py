@@ -1,5 +1,6 @@
 """A network, its data and its optimizers, each from torch's classes and from catfast's."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -22,6 +23,7 @@ CATFAST = SimpleNamespace(
     Adam=catfast.optim.Adam,
     AdamW=catfast.optim.AdamW,
 )
+CODED = SimpleNamespace(**vars(CATFAST) | {"AdamW": partial(catfast.optim.AdamW, state_bits=8)})
 # With a large eps, a gradient of the wrong scale gives a different step.
 OPTIONS = {"lr": 0.05, "eps": 1e-2}
 

@@ -9,7 +9,7 @@ from torch import distributed, nn
 
 from catfast.optim import AdamW
 from tests.libraries import programs
-from tests.libraries.programs import CATFAST, OPTIONS, TORCH, batches, network, perceptron
+from tests.libraries.programs import CATFAST, CODED, OPTIONS, TORCH, batches, network, perceptron
 
 if not distributed.is_available():
     pytest.skip("needs torch.distributed", allow_module_level=True)
@@ -78,6 +78,21 @@ def each_gradient_counts_once(rank, mesh, folder):
     assert optimizer.state[params[2]]["exp_avg"].item() == pytest.approx(0.1 * 4 / 2)
 
 
+@on_two_ranks
+def the_norm_spans_the_ranks(rank, mesh, folder):
+    model = perceptron()
+    programs.train(TORCH, model, torch.optim.SGD(model.parameters()), batches()[:1])
+    wanted = nn.utils.get_total_norm([param.grad for param in model.parameters()])
+    for options in ({}, {"max_grad_norm": 0.05}, {"state_bits": 8}):
+        sharded = fully_shard(perceptron(), mesh=mesh)
+        replicated = nn.parallel.DistributedDataParallel(perceptron())
+        ours = AdamW(sharded.parameters(), **options)
+        zero = ZeroRedundancyOptimizer(replicated.parameters(), AdamW, **options)
+        for model, optimizer in ((sharded, ours), (replicated, zero)):
+            programs.train(CATFAST, model, optimizer, batches()[:1], slice(rank, None, 2))
+        torch.testing.assert_close([ours.grad_norm, zero.optim.grad_norm], [wanted, wanted])
+
+
 def clipped_in_one_process():
     model = perceptron()
     programs.train(
@@ -117,6 +132,8 @@ def the_first_fsdp_is_told_how_to_clip(rank, mesh, folder):
         programs.train(
             CATFAST, model, optimizer, None, rows, lambda m=model: m.clip_grad_norm_(0.05)
         )
+        with pytest.raises(RuntimeError, match="model's clip_grad_norm_"):
+            _ = optimizer.grad_norm
         with FullyShardedDataParallel.summon_full_params(model):
             torch.testing.assert_close(list(model.parameters()), clipped_in_one_process())
 
@@ -172,6 +189,69 @@ def a_partial_load_adds_what_torch_did_not_save(rank, mesh, folder):
         rtol=0,
         atol=2**-8,
     )
+
+
+@on_two_ranks
+def sharded_8_bit_state_resumes_bit_for_bit(rank, mesh, folder):
+    for dtype, flat in ((torch.float32, False), (torch.bfloat16, True)):
+        model = fully_shard(perceptron(dtype), mesh=mesh)
+        optimizer = CODED.AdamW(model.parameters(), **OPTIONS)
+        programs.train(CODED, model, optimizer)
+        weight = model[1].weight
+        assert optimizer.state[weight]["exp_avg"].nbytes < 1.1 * weight.to_local().numel()
+        found = resumed(mesh, folder / str(flat), dtype, CODED, CODED, flat)
+        torch.testing.assert_close(found, whole(model), rtol=0, atol=0)
+
+
+@on_two_ranks
+def checkpoints_resume_between_8_and_32_bits(rank, mesh, folder):
+    wanted = resumed(mesh, folder / "torch", torch.float32, TORCH, TORCH)
+    planner = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
+    for index, run in enumerate([(CODED, TORCH), (CODED, CATFAST), (TORCH, CODED, False, planner)]):
+        found = resumed(mesh, folder / str(index), torch.float32, *run)
+        # A tenth of one of the four steps.
+        torch.testing.assert_close(found, wanted, rtol=0, atol=OPTIONS["lr"] / 10)
+
+
+@on_two_ranks
+def sharded_8_bit_state_is_gathered_and_shared_out_again(rank, mesh, folder):
+    def start(shard=lambda model: fully_shard(model, mesh=mesh)):
+        model = shard(perceptron())
+        return model, CODED.AdamW(model.parameters(), **OPTIONS)
+
+    first, second, alone = start(), start(), start(lambda model: model)
+    programs.train(CODED, *first)
+    options = StateDictOptions(full_state_dict=True)
+    saved = get_optimizer_state_dict(*first, options=options)
+    for successor in (second, alone):
+        set_optimizer_state_dict(*successor, copy.deepcopy(saved), options=options)
+    wide = AdamW(alone[0].parameters())
+    wide.load_state_dict(alone[1].state_dict())
+    found = get_optimizer_state_dict(*second, options=options)["state"]
+    torch.testing.assert_close(found, saved["state"], rtol=0, atol=0)
+    # Other blocks round again, here to four bits or more.
+    torch.testing.assert_close(
+        wide.state[alone[0][1].weight]["exp_avg_sq"],
+        saved["state"]["1.weight"]["exp_avg_sq"].float(),
+        rtol=2**-4,
+        atol=0,
+    )
+
+
+@on_two_ranks
+def replicas_round_alike_and_resume(rank, mesh, folder):
+    def start():
+        model = nn.parallel.DistributedDataParallel(perceptron(torch.bfloat16))
+        return model, CODED.AdamW(model.parameters(), **OPTIONS)
+
+    first, second = start(), start()
+    programs.train(CODED, *first, None, slice(rank, None, 2))
+    # Each tensor is saved by one rank only.
+    checkpoint.save(dict(enumerate(get_state_dict(*first))), checkpoint_id=folder)
+    checkpoint.load(state := dict(enumerate(get_state_dict(*second))), checkpoint_id=folder)
+    set_state_dict(*second, model_state_dict=state[0], optim_state_dict=state[1])
+    found, wanted = ([*m.parameters(), *o.state.values()] for m, o in (second, first))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
 
 
 @on_two_ranks

@@ -7,7 +7,9 @@ from torch.optim import lr_scheduler, swa_utils
 from torch.utils.checkpoint import checkpoint_sequential
 
 from tests.libraries.programs import (
+    CODED,
     OPTIONS,
+    TORCH,
     assert_same,
     batches,
     network,
@@ -18,6 +20,8 @@ from tests.libraries.programs import (
 
 # float16 rounds the two losses' gradients apart.
 HALF = {"rtol": 2e-2, "atol": 2e-3}
+# 8-bit moments: a tenth of one step.
+ROUNDED = {"rtol": 0, "atol": OPTIONS["lr"] / 10}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -101,7 +105,7 @@ def test_the_transformers_trainer_stopped_and_resumed(tmp_path):
             def forward(self, images, labels):
                 return {"loss": library.loss()(self.model(images), labels)}
 
-        folder = tmp_path / library.loss.__module__
+        folder = tmp_path / str(id(library))
         arguments = transformers.TrainingArguments(
             folder,
             max_steps=4,
@@ -124,7 +128,45 @@ def test_the_transformers_trainer_stopped_and_resumed(tmp_path):
             results.append(values(task))
         return results
 
-    torch.testing.assert_close(*assert_same(program))
+    wide = assert_same(program)
+    torch.testing.assert_close(*wide)
+    whole, resumed = program(CODED)
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    torch.testing.assert_close(whole, wide[0], **ROUNDED)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_8_bit_moments_in_lightning_stopped_and_resumed(tmp_path):
+    lightning = pytest.importorskip("lightning")
+
+    def fit(library, epochs, checkpoint=None):
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.model = perceptron()
+
+            def training_step(self, batch):
+                return library.loss()(self.model(batch[0]), batch[1])
+
+            def on_train_batch_end(self, *_):
+                if library is CODED:  # through Lightning's wrapper
+                    assert self.optimizers().grad_norm == pytest.approx(0.05, rel=1e-3)
+
+            def configure_optimizers(self):
+                return library.AdamW(self.parameters(), **OPTIONS)
+
+        task, loader = Task(), torch.utils.data.DataLoader(batches(), batch_size=None)
+        trainer = lightning.Trainer(
+            accelerator="cpu", gradient_clip_val=0.05, max_epochs=epochs, barebones=True
+        )
+        trainer.fit(task, loader, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
+        return values(task)
+
+    fit(CODED, 1)
+    resumed = fit(CODED, 2, tmp_path / "1.ckpt")
+    torch.testing.assert_close(resumed, fit(CODED, 2), rtol=0, atol=0)
+    torch.testing.assert_close(resumed, fit(TORCH, 2), **ROUNDED)
 
 
 @pytest.mark.filterwarnings("ignore")
