@@ -59,23 +59,21 @@ class FusedSlope(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, arriving: Tensor) -> tuple[Tensor | None, ...]:
-        input, upstream, count, *rest = ctx.saved_tensors
-        # Whatever the options, the gradient is a sigmoid that rises between these two limits.
-        high, low = (
-            _backward(
-                upstream,
-                count,
-                input.new_full((), limit).expand_as(input),
-                *rest,
-                *ctx.settings,
-                False,
+        input, upstream, count, target, weight, pos_weight = ctx.saved_tensors
+        reduction, options = ctx.settings
+        # Whatever the options, the gradient is a sigmoid that rises between two limits.
+        if not options and weight is None and pos_weight is None:
+            rise = upstream / input.numel() if reduction == MEAN else upstream
+        else:
+            rest = target, weight, pos_weight, reduction, options, False
+            high, low = (
+                _backward(upstream, count, input.new_full((), limit).expand_as(input), *rest)
+                for limit in (math.inf, -math.inf)
             )
-            for limit in (math.inf, -math.inf)
-        )
-        rise = high.sub_(low)
-        if has_ignored_target(ctx.settings[1]):
+            rise = high.sub_(low)
+        if has_ignored_target(options):
             input = input.masked_fill(rise == 0, 0)  # an ignored logit may be NaN
-        return arriving * rise * input.sigmoid() * (-input).sigmoid(), None, None
+        return arriving * rise * input.sigmoid() * (-input).sigmoid_(), None, None
 
 
 _apply_slope = bare_apply(FusedSlope)

@@ -339,11 +339,14 @@ def test_gradcheck(device, options, reduction):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_second_and_third_derivatives_by_the_logits_alone(kernel_device, reduction):
+@pytest.mark.parametrize("has_options", [False, True])
+def test_second_and_third_derivatives_by_the_logits_alone(kernel_device, reduction, has_options):
     logits = torch.tensor([-30, -2, 0, 0.5, 30, 1], device=kernel_device, requires_grad=True)
     target = torch.tensor([0, 1, 0.3, 1, 1, -1], device=kernel_device)
     weight, upstream = torch.rand(2, 6, device=kernel_device)
     options = {"pos_weight": 3.0, "label_smoothing": 0.1, "focal_alpha": 0.3, "ignore_index": -1}
+    if not has_options:
+        weight, options = None, {}
 
     def derivatives(loss, input, *rest):
         found = [loss(input, *rest, reduction=reduction, **options)]
@@ -353,7 +356,8 @@ def test_second_and_third_derivatives_by_the_logits_alone(kernel_device, reducti
         return found[1:]
 
     wanted = derivatives(reference_loss, *map(exact, (logits, target, weight)))
-    logits.data[-1] = NAN  # it is ignored
+    if has_options:
+        logits.data[-1] = NAN  # it is ignored
     found = derivatives(bce, logits, target, weight)
     for ours, theirs in zip(found, wanted, strict=True):
         assert_near(ours, theirs)
