@@ -14,9 +14,10 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks import pictures
-from catfast.models import Architecture
-from catfast.models.cnn import ConvNet
+from catfast.models.cnn import ConvNet, cnn_recipe
+from catfast.models.settings import Settings
 from catfast.optim import AdamW
+from catfast.training.augment import Augmenter
 
 CONTEXT, WIDTH = 32, 64
 
@@ -37,20 +38,21 @@ def train(model, loss_of_a_batch, steps, bits):
 def cnn(folder, steps, bits):
     """The validation loss on CIFAR's cats."""
     known, held_out = next(pictures.folds(pictures.read(folder, "cifar_cats", "train"), 5, 0))
-    model = ConvNet(Architecture("cnn", known.input_shape, (16, 32, 64, 128), 4, True))
+    recipe = cnn_recipe(known.input_shape, len(known.labels), Settings(), mirror=True)
+    augmenter = Augmenter(recipe.augmentation, known.input_shape, torch.device("cpu"))
+    model = ConvNet(recipe.architecture)
     model.adapt(known.inputs[:1000])
 
-    def loss(examples):
-        logits = model.logits(examples.inputs)
-        return functional.binary_cross_entropy_with_logits(logits, examples.labels.float())
+    def loss(images, labels):
+        return functional.binary_cross_entropy_with_logits(model.logits(images), labels.float())
 
-    train(
-        model,
-        lambda: loss(pictures.take(known, torch.randint(len(known.labels), (32,)))),
-        steps,
-        bits,
-    )
-    return loss(held_out).item()
+    def loss_of_a_batch():
+        batch = pictures.take(known, torch.randint(len(known.labels), (32,)))
+        draws = augmenter.draw(32, torch.default_generator)
+        return loss(augmenter.apply(batch.inputs, draws), batch.labels)
+
+    train(model, loss_of_a_batch, steps, bits)
+    return loss(held_out.inputs, held_out.labels).item()
 
 
 class Transformer(nn.Module):
@@ -81,20 +83,24 @@ def transformer(folder, steps, bits):
     return model(held_out.unfold(0, CONTEXT + 1, CONTEXT)).item()
 
 
+MODELS = {"cnn": cnn, "transformer": transformer}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of the public data")
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=1500)
     options = parser.parse_args()
-    for task in (cnn, transformer):
+    for name in options.model:
         for bits in (32, 8):
             losses = []
             for seed in range(options.seeds):
                 torch.manual_seed(seed)
-                losses.append(task(options.folder, options.steps, bits))
+                losses.append(MODELS[name](options.folder, options.steps, bits))
             print(
-                f"| {task.__name__} | {bits} | {statistics.mean(losses):.4f} ± "
+                f"| {name} | {bits} | {statistics.mean(losses):.4f} ± "
                 f"{statistics.stdev(losses):.4f} | {min(losses):.4f} to {max(losses):.4f} |",
                 flush=True,
             )

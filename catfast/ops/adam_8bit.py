@@ -26,7 +26,8 @@ def memory_order(param: Tensor) -> list[int]:
 
 def stored_order(moment: Tensor, param: Tensor) -> list[int]:
     """The `memory_order` that the moment was coded in. It waits for the device."""
-    return moment[len(moment) - param.dim() :].tolist()
+    order = moment[len(moment) - param.dim() :].tolist()
+    return order if any(order) else memory_order(param)  # zero_() resets a moment, and these too
 
 
 def zeros(moment: Tensor, param: Tensor) -> Tensor:

@@ -142,13 +142,13 @@ class Adam(LeanOptimizer, torch.optim.Adam):
             return
         self._held = None
         calls = self._inspect()
+        self._norm.expect(calls)
         gathered = [self._gather(chosen) for chosen in calls.values()]
         batches = [on_this_rank(call) for call, _ in gathered]
         if len(batches) > 1:
             for call, _ in batches:
                 adam_check(*call)
         clips = any(each for _, each in gathered)
-        self._norm.expect(calls)
         self._norm.attach(batches, self._grad_square_sum(batches) if clips else None)
         for call, sharded in batches:
             adam_step(*call)
@@ -199,7 +199,7 @@ class Adam(LeanOptimizer, torch.optim.Adam):
                 if param.grad is not None:
                     calls[param.device, spread][index]["params"].append(param)
                 # 8-bit moments follow their parameter's layout even while it has no gradient.
-                if param.grad is not None or (self._strides and self.state.get(param)):
+                if param.grad is not None or (is_coded(group) and self.state.get(param)):
                     self._conform(param, group)
         self._fits_one_call = simple and len(calls) == 1
         return calls

@@ -45,6 +45,10 @@ def check_group(group: Group) -> None:
         raise ValueError(f"state_bits must be 8 or 32, got {group['state_bits']!r}")
     if is_coded(group) and group["amsgrad"]:
         raise ValueError("amsgrad=True needs state_bits=32: its maximum would keep rounding errors")
+    if is_coded(group) and any(map(shards.is_hidden_shard, group["params"])):
+        raise ValueError(
+            "FullyShardedDataParallel cannot gather the state of state_bits=8; use fully_shard"
+        )
     for param in group["params"]:
         if not param.requires_grad and param.grad is None:
             continue

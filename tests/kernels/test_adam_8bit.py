@@ -317,6 +317,18 @@ def test_a_32_bit_state_loads(real_device, source, dtype):
     assert ((first - wanted["exp_avg"]).abs() < 0.05 * wanted["exp_avg_sq"].sqrt() / 0.17).all()
 
 
+def test_moments_are_reset_by_zeroing_them():
+    param = torch.zeros(30, 20).T
+    param.grad = torch.randn(20, 30)
+    optimizer = Adam([param], state_bits=8)
+    optimizer.step()
+    wanted = copy.deepcopy(moments(optimizer, param))
+    for tensor in optimizer.state[param].values():
+        tensor.zero_()
+    optimizer.step()
+    assert_equal(moments(optimizer, param), wanted)
+
+
 def test_codes_of_another_parameter_are_refused_whole():
     param = torch.ones(4, 3)
     param.grad = torch.ones_like(param)

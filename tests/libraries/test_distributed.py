@@ -128,6 +128,8 @@ def the_first_fsdp_is_told_how_to_clip(rank, mesh, folder):
         )
         with pytest.raises(ValueError, match="model's clip_grad_norm_"):
             AdamW(model.parameters(), max_grad_norm=0.05)
+        with pytest.raises(ValueError, match="state_bits=8; use fully_shard"):
+            AdamW(model.parameters(), state_bits=8)
         optimizer, rows = AdamW(model.parameters(), **OPTIONS), slice(rank, None, 2)
         programs.train(
             CATFAST, model, optimizer, None, rows, lambda m=model: m.clip_grad_norm_(0.05)

@@ -7,6 +7,7 @@ from torch.optim import lr_scheduler, swa_utils
 from torch.utils.checkpoint import checkpoint_sequential
 
 from tests.libraries.programs import (
+    CATFAST,
     CODED,
     OPTIONS,
     TORCH,
@@ -96,7 +97,7 @@ def test_the_transformers_trainer_stopped_and_resumed(tmp_path):
     transformers = pytest.importorskip("transformers")
     rows = [{"images": x, "labels": y} for batch in batches() for x, y in zip(*batch, strict=True)]
 
-    def program(library):
+    def program(library, **options):
         class Task(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -105,7 +106,7 @@ def test_the_transformers_trainer_stopped_and_resumed(tmp_path):
             def forward(self, images, labels):
                 return {"loss": library.loss()(self.model(images), labels)}
 
-        folder = tmp_path / str(id(library))
+        folder = tmp_path / f"{library.loss.__module__}{len(options)}"
         arguments = transformers.TrainingArguments(
             folder,
             max_steps=4,
@@ -123,14 +124,14 @@ def test_the_transformers_trainer_stopped_and_resumed(tmp_path):
                 task,
                 arguments,
                 train_dataset=rows,
-                optimizer_cls_and_kwargs=(library.AdamW, OPTIONS),
+                optimizer_cls_and_kwargs=(library.AdamW, OPTIONS | options),
             ).train(checkpoint)
             results.append(values(task))
         return results
 
     wide = assert_same(program)
     torch.testing.assert_close(*wide)
-    whole, resumed = program(CODED)
+    whole, resumed = program(CATFAST, state_bits=8)
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
     torch.testing.assert_close(whole, wide[0], **ROUNDED)
 
