@@ -8,9 +8,9 @@ import torch
 from catfast.data.sparse import Features, SparseRows
 from catfast.errors import OnNotice
 from catfast.inference.devices import choose_device
-from catfast.inference.scorers import LinearScorer, Scorer
+from catfast.inference.scorers import Scorer, table_scorer
 from catfast.models import Architecture
-from catfast.models.base import Model, Rows, as_tensor
+from catfast.models.base import Model, as_rows, as_tensor
 from catfast.models.kinds import build
 from catfast.models.prediction import find_evidence, predict_logits
 
@@ -33,7 +33,7 @@ class NetworkScorer:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
 
     def logits(self, features: Features) -> np.ndarray:
-        return predict_logits(self.module, as_inputs(features)).double().numpy()
+        return predict_logits(self.module, as_rows(features)).double().numpy()
 
     def evidence(self, features: np.ndarray | SparseRows, is_positive: np.ndarray) -> Any:
         found = find_evidence(self.module, as_tensor(features), as_tensor(is_positive)).numpy()
@@ -46,10 +46,5 @@ class NetworkScorer:
 def scorer_for(module: Model) -> Scorer:
     """The kind that loading would give, so that a saved model repeats its run's scores."""
     network = NetworkScorer(module)
-    if LinearScorer.can_run(module.architecture):
-        return LinearScorer(module.architecture, network.weights)
-    return network
-
-
-def as_inputs(features: Features) -> Rows:
-    return as_tensor(features) if isinstance(features, np.ndarray) else features
+    scorer = table_scorer(module.architecture)
+    return scorer(module.architecture, network.weights) if scorer else network

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from catfast.schema import Schema, Stored
 
-KINDS = ("lr", "cnn", "pretrained")
+KINDS = ("lr", "mlp", "cnn", "pretrained")
 """Each is a module of this package, whose `KIND` is a `ModelKind`. The simplest comes first."""
 
 
@@ -16,7 +16,8 @@ class Architecture(Stored):
     input_shape: tuple[int, ...]
     """One example: (height, width, channels) or (features,)."""
     widths: tuple[int, ...] = ()
-    """The CNN's channels, block by block."""
+    """The CNN's channels, block by block; the mlp's members, curves and hidden layers' units; or
+    how many of its columns `lr` bends, if any."""
     pooled_blocks: int = 0
     """How many of those blocks, from the first, halve the picture."""
     mirror: bool = False

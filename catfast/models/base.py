@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from catfast.data.disk import DiskPixels
-from catfast.data.sparse import SparseRows
+from catfast.data.sparse import Features, SparseRows, csr
 from catfast.models.architecture import Architecture
 from catfast.nn.functional import binary_cross_entropy_with_logits
 
@@ -30,6 +30,18 @@ def as_tensor(rows: Rows | np.ndarray) -> Tensor:
         return rows
     array = np.asarray(rows)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+
+def as_rows(features: Features) -> Rows:
+    return as_tensor(features) if isinstance(features, np.ndarray) else features
+
+
+def as_arrays(rows: Rows) -> np.ndarray | SparseRows:
+    """A table's rows, which are on the CPU, in NumPy's or SciPy's form."""
+    if isinstance(rows, Tensor) and rows.is_sparse_csr:
+        values, columns, starts = rows.values(), rows.col_indices(), rows.crow_indices()
+        return SparseRows(csr(values.numpy(), columns.numpy(), starts.numpy(), rows.shape[1]))
+    return rows if isinstance(rows, SparseRows) else np.asarray(rows)
 
 
 class TensorData(NamedTuple):
@@ -80,6 +92,9 @@ class Model(nn.Module):
     ) -> T:
         """Hand the part that is trained, by default the whole, to `optimize`."""
         return optimize(self, train, validation)
+
+    def expect_batches(self, size: int, own_rows: slice) -> None:
+        """Called before the first step, with the part of each batch that this rank will get."""
 
     def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
         """How much each part of each input speaks for its answer, which is +1 or -1 in `signs`.

@@ -3,12 +3,24 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from catfast.data.protocol import IMAGE, TABLE, input_kind
 from catfast.models.architecture import Architecture
-from catfast.models.base import Model, Optimize, Predict, T, TensorData
+from catfast.models.base import (
+    Model,
+    Optimize,
+    Predict,
+    T,
+    TensorData,
+    as_arrays,
+    as_rows,
+    as_tensor,
+)
+from catfast.models.bending import find_curves
+from catfast.models.curves import bend, curve_shapes, heights
 from catfast.models.kinds import ModelKind
 from catfast.models.recipe import Recipe, peak_lr
 from catfast.models.sampling import start_on_pictures
@@ -79,6 +91,53 @@ class Logistic(Model):
         return self.linear.weight.detach().reshape(self.input_shape)
 
 
+class BentLogistic(Logistic):
+    """Some of a table's columns pass through curves first, which are fixed before the fit."""
+
+    columns: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        for name, shape in curve_shapes(architecture.widths[0], 1).items():
+            dtype = torch.int64 if name == "columns" else torch.float32
+            self.register_buffer(name, torch.zeros(shape, dtype=dtype))
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return super().logits(self._bent(inputs))
+
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        return super().loss(self._bent(inputs), labels)
+
+    def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
+        return super().evidence(self._bent(inputs), signs)
+
+    def fit(
+        self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
+    ) -> T:
+        """Bend the rows once, and fit the layer on them."""
+        train, validation = (
+            data._replace(inputs=as_rows(bend(self._curves(), as_arrays(data.inputs))))
+            for data in (train, validation)
+        )
+        straight = Logistic(Architecture("lr", self.input_shape)).to(self.columns.device)
+        straight.linear = self.linear
+        return straight.fit(train, validation, optimize, predict)
+
+    def _curves(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.named_buffers()}
+
+    def _bent(self, inputs: Tensor) -> Tensor:
+        if inputs.is_sparse_csr:
+            return as_tensor(bend(self._curves(), as_arrays(inputs.cpu()))).to(inputs.device)
+        rows = inputs.float()
+        bent = heights(self.state_dict(), rows[:, self.columns].T)[:, 0].T
+        return rows.index_copy(1, self.columns, bent)
+
+
+def logistic(architecture: Architecture) -> Logistic:
+    return BentLogistic(architecture) if architecture.widths else Logistic(architecture)
+
+
 def pixel_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
     """Logistic regression on pictures. With Adam, the short run is what regularises."""
     pixels = math.prod(shape)
@@ -116,11 +175,16 @@ def logistic_recipe(
 
 def _start_on_table(train: TensorData, settings: Settings) -> tuple[Model, Recipe]:
     recipe = table_recipe(train.input_shape, len(train.labels), settings)
-    return Logistic(recipe.architecture), recipe
+    # Adam and SGD may resume from a checkpoint, for which this function is not called.
+    curves = find_curves(train) if recipe.optimizer == "lbfgs" else {}
+    widths = (len(curves["columns"]),) if curves else ()
+    model = logistic(replace(recipe.architecture, widths=widths))
+    model.load_state_dict(model.state_dict() | curves)
+    return model, recipe
 
 
 KIND = ModelKind(
-    Logistic,
+    logistic,
     {IMAGE: start_on_pictures(Logistic, pixel_recipe, is_linear=True), TABLE: _start_on_table},
     is_default=True,
     is_linear=True,

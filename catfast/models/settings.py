@@ -26,7 +26,9 @@ class Settings(Options):
     lr: Annotated[float | None, _setting("X", "The peak learning rate.", _RATE)] = None
     optimizer: Annotated[
         str | None,
-        _setting("|".join(_OPTIMIZERS), "[default: adam; for tables, lbfgs]", one_of(_OPTIMIZERS)),
+        _setting(
+            "|".join(_OPTIMIZERS), "[default: adam; for a table's lr, lbfgs]", one_of(_OPTIMIZERS)
+        ),
     ] = None
     seed: Annotated[int, _setting("N", "Fixes the split and the weights.", _SEED)] = 0
     augment: Annotated[

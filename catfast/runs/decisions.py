@@ -35,9 +35,10 @@ def choose_sample(
     folds: list[Fold],
     options: FitOptions,
 ) -> Sample:
-    # The folds hold the most examples. But each training of a network ends with an offset of its
-    # own, and in time the latest examples say the most about the future.
-    folds_serve = kind_named(recipe.architecture.kind).is_linear and options.time is None
+    # The folds hold the most examples. But each training of a network on balanced batches ends with
+    # an offset of its own, and in time the latest examples say the most about the future.
+    is_steady = kind_named(recipe.architecture.kind).is_linear or not recipe.balanced
+    folds_serve = is_steady and options.time is None
     if folds and (folds_serve or not can_validate(dataset)):
         pairs = ((fold.answers.targets, fold.raw_logits) for fold in folds)
         pooled = Sample("cross_validation", *map(np.concatenate, zip(*pairs, strict=True)))
@@ -75,10 +76,10 @@ def choose_calibration(
 def _prior(recipe: Recipe, sample: Sample, share: float) -> Prior:
     """The spreads gave the lowest loss on held-out parts of public and drawn data."""
     is_linear, base = kind_named(recipe.architecture.kind).is_linear, log_odds(share)
-    if is_linear and not recipe.balanced:  # It was fitted for these very probabilities.
+    if not recipe.balanced:  # It was fitted for these very probabilities.
         return Prior(base, slope=1, slope_spread=0.15, offset_spread=0.15)
     return Prior(
-        neutral=0 if recipe.balanced else base,
+        neutral=0,
         slope=_expected_slope(sample, base),
         slope_spread=0.7,
         # Examples of a rare class are repeated, and so learnt by heart more than the others.

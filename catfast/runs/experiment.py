@@ -9,14 +9,15 @@ import torch
 from catfast.data.dataset import Dataset, prepare
 from catfast.data.disk import DiskPixels
 from catfast.data.options import ReadOptions
+from catfast.data.protocol import TABLE
 from catfast.data.sparse import Features
 from catfast.errors import CatfastError, CatfastWarning
 from catfast.inference.classifier import Classifier
-from catfast.inference.network import as_inputs, scorer_for
-from catfast.inference.scorers import LinearScorer
+from catfast.inference.network import scorer_for
+from catfast.inference.scorers import TableScorer
 from catfast.metrics import Answers
 from catfast.models import KINDS
-from catfast.models.base import TensorData, as_tensor
+from catfast.models.base import TensorData, as_rows, as_tensor
 from catfast.models.kinds import check_inputs, check_settings, default_kinds, kind_named
 from catfast.models.settings import Settings
 from catfast.options import flag
@@ -59,7 +60,10 @@ class Experiment:
             options.data, options.test_data, reading, positive, options.shares, options.seed
         )
         inputs = self.dataset.preprocessing.input_kind
-        self.names = list(dict.fromkeys(options.model or default_kinds(inputs)))
+        usual = default_kinds(inputs)
+        if inputs == TABLE and options.optimizer == "lbfgs":  # It only spells out lr's default.
+            usual = [name for name in usual if kind_named(name).is_linear]
+        self.names = list(dict.fromkeys(options.model or usual))
         for name in self.names:
             check_inputs(name, inputs)
             check_settings(name, options)
@@ -123,9 +127,9 @@ class Experiment:
             features = dataset.features(preprocessing, reading)
         trained = self._train(name, dataset, features, checkpoints)
         scorer = scorer_for(trained.module.to(self.device))
-        # A plain linear model is quick and too rigid to learn by heart, so it can check the labels
-        # that it was trained on.
-        runs_on_train = isinstance(scorer, LinearScorer) or not can_validate(dataset)
+        # A table's models are quick and learn little by heart, so they can check the labels that
+        # they were trained on.
+        runs_on_train = isinstance(scorer, TableScorer) or not can_validate(dataset)
         logits = {
             part: np.concatenate(ranks.in_shares(scorer.logits, features[part]))
             for part in features
@@ -151,7 +155,7 @@ class Experiment:
     ) -> Trained:
         roles = dataset.preprocessing.roles()
         parts = {
-            part: TensorData(as_inputs(features[part]), as_tensor(targets), roles)
+            part: TensorData(as_rows(features[part]), as_tensor(targets), roles)
             for part, targets in dataset.targets.items()
         }
         train, settings = parts["train"], self.options.only(Settings)

@@ -81,7 +81,7 @@ _DATA = (
     "A folder of class folders, a table, an HDF5 or npz file, catvnoncat (which is downloaded), or "
     "demo (pictures that catfast draws)."
 )
-_MODEL = "Repeat it to compare models. [default: lr and cnn; for tables, lr]"
+_MODEL = "Repeat it to compare models. [default: lr and cnn; for tables, lr and mlp]"
 _POSITIVE = "The positive class. Any others together are the negative."
 _OUT = "Where to write the results. [default: a new folder in runs/]"
 

@@ -27,6 +27,7 @@ class Step:
 
     def __init__(self, model: Model, recipe: Recipe, device: torch.device) -> None:
         self.model, kind = model, kind_named(recipe.architecture.kind)
+        model.expect_batches(recipe.batch_size, ranks.own_share(recipe.batch_size))
         self.parameters = list(model.parameters())
         limits = recipe.augmentation
         self.augmenter = Augmenter(limits, model.input_shape, device) if limits else None
@@ -53,7 +54,7 @@ class Step:
 
     def __call__(self, batch: tuple[Tensor, ...], lr: float) -> None:
         self.lr.fill_(lr)
-        if self._replayed:
+        if self._replayed and not batch[0].is_sparse_csr:  # Sparse batches differ in size.
             self._replayed(self._compute, *batch)
         else:
             self._compute(*batch)

@@ -43,4 +43,6 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="session")
 def table_run(table, tmp_path_factory):
     with pytest.warns(catfast.errors.CatfastWarning, match="Left out column"):
-        return catfast.fit(table, label="bought", device="cpu", out=tmp_path_factory.mktemp("run"))
+        return catfast.fit(
+            table, "lr", label="bought", device="cpu", out=tmp_path_factory.mktemp("run")
+        )

@@ -60,7 +60,7 @@ def test_a_network_is_calibrated_on_its_own_answers():
 
 
 def test_a_recall_is_chosen_on_the_folds_and_needs_no_validation_part():
-    run = catfast.fit(rows(2000, 0.1), folds=4, recall=0.9, validation_size=0)
+    run = catfast.fit(rows(2000, 0.1), "lr", folds=4, recall=0.9, validation_size=0)
     assert run.metrics["models"]["lr"]["cross_validation"]["recall"] == pytest.approx(0.9, abs=0.04)
     assert run.best.evaluate(rows(5000, 0.1, seed=1))["recall"] == pytest.approx(0.9, abs=0.04)
 
@@ -72,7 +72,7 @@ def test_random_labels_score_chance_and_groups_widen_the_interval(tmp_path):
     lines = [[f"p{p}", *row, p % 2] for p, row in zip(patient, features.tolist(), strict=True)]
     header = ["patient", *(f"x{n}" for n in range(40)), "ill"]
     data = write_csv(tmp_path / "visits.csv", [header, *lines])
-    run = catfast.fit(data, label="ill", group="patient", folds=4)
+    run = catfast.fit(data, "lr", label="ill", group="patient", folds=4)
     for part in ("cross_validation", "test"):
         for key in ("accuracy_interval", "roc_auc_interval"):
             low, high = run.metrics["models"]["lr"][part][key]
@@ -86,7 +86,7 @@ def test_in_time_the_latest_validation_rows_calibrate(tmp_path):
     days = np.random.default_rng(0).permutation(600)
     lines = [[day, row[0], y] for day, row, y in zip(days, features, labels, strict=True)]
     data = write_csv(tmp_path / "days.csv", [["day", "a", "y"], *lines])
-    run = catfast.fit(data, label="y", time="day", folds=3, out=tmp_path)
+    run = catfast.fit(data, "lr", label="y", time="day", folds=3, out=tmp_path)
     assert run.metrics["models"]["lr"]["chosen_on"] == "validation"
     listed = sorted(predictions(tmp_path), key=lambda r: days[int(r["input"].split(":")[-1]) - 1])
     parts = [row["part"] for row in listed]
@@ -118,7 +118,8 @@ def test_flipped_diagnoses_are_found(public_data, tmp_path, folds):
             for number, (id, label, *rest) in enumerate(lines, 1)
         ]
         data = write_csv(tmp_path / "flipped.csv", [header, *changed])
-        listed = catfast.fit(data, label="diagnosis", folds=folds).metrics["likely_wrong_labels"]
+        run = catfast.fit(data, "lr", label="diagnosis", folds=folds)
+        listed = run.metrics["likely_wrong_labels"]
         counts.append(len(flipped & {int(each["input"].rpartition(":")[2]) for each in listed}))
     print(counts)
     assert np.mean(counts) >= 18

@@ -40,9 +40,9 @@ def test_a_grey_model_takes_colour_pictures_of_any_size():
 def test_dataframes_and_arrays_of_rows(table, table_run):
     frame = pytest.importorskip("pandas").read_csv(table)
     expected = table_run.predict_proba(table)
-    run = catfast.fit(frame, label="bought", device="cpu")
+    run = catfast.fit(frame, "lr", label="bought", device="cpu")
     np.testing.assert_allclose(run.predict_proba(frame.iloc[:, ::-1]), expected, atol=1e-5)
-    apart = catfast.fit((frame.drop(columns="bought"), frame["bought"]), device="cpu")
+    apart = catfast.fit((frame.drop(columns="bought"), frame["bought"]), "lr", device="cpu")
     np.testing.assert_allclose(apart.predict_proba(frame), expected, atol=1e-5)
     assert run.best.evaluate(frame)["roc_auc"] > 0.95
     assert run.predict_proba(frame[:0]).shape == (0,)
@@ -54,7 +54,7 @@ def test_dataframes_and_arrays_of_rows(table, table_run):
 
 @pytest.mark.parametrize("measure", ["precision", "recall"])
 def test_a_threshold_is_chosen_on_validation_data_and_saved(table, tmp_path, measure):
-    run = catfast.fit(table, label="bought", out=tmp_path, **{measure: 1.0})
+    run = catfast.fit(table, "lr", label="bought", out=tmp_path, **{measure: 1.0})
     found = run.metrics["models"]["lr"]
     assert found["validation"][measure] == 1
     model = catfast.load(tmp_path / "lr.safetensors")
@@ -89,7 +89,7 @@ def test_public_tables_reach_the_five_fold_roc_auc_of_scikit_learn(
     table, codes = pyarrow.table(examples.inputs.columns), examples.labels.codes
     scores = []
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(codes, codes):
-        run = catfast.fit(table.take(train), test_data=table.take(test), label=label)
+        run = catfast.fit(table.take(train), "lr", test_data=table.take(test), label=label)
         scores.append(run.metrics["models"]["lr"]["test"]["roc_auc"])
     print(f"{name}: {np.mean(scores):.4f}")
     assert np.mean(scores) > reference - 0.01

@@ -12,7 +12,11 @@ from catfast.models.summary import Layer, summarise
 CNN = Architecture("cnn", (13, 18, 3), (4, 6, 8), pooled_blocks=2, mirror=True)
 PIXELS = Architecture("lr", (5, 4, 1))
 TABLE = Architecture("lr", (7,))
-EACH = pytest.mark.parametrize("architecture", [CNN, PIXELS, TABLE], ids=["cnn", "pixels", "table"])
+BENT = Architecture("lr", (7,), (2,))
+MLP = Architecture("mlp", (7,), (3, 5, 4, 6))
+EACH = pytest.mark.parametrize(
+    "architecture", [CNN, PIXELS, TABLE, BENT, MLP], ids=["cnn", "pixels", "table", "bent", "mlp"]
+)
 
 
 def random_model(architecture):
@@ -21,6 +25,10 @@ def random_model(architecture):
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point() and not name.startswith("pixel"):
             tensor.uniform_(0.5 if name.endswith("running_var") else -0.5, 1)
+        if name == "knots":
+            tensor.copy_(tensor.sort().values)
+        if name == "columns":
+            tensor.copy_(torch.randperm(7)[: len(tensor)])
     return model
 
 
@@ -108,6 +116,7 @@ def test_summaries():
     assert summarise(build(Architecture("lr", (64, 64, 3)))) == [
         Layer("Linear(12288, 1)", (1,), 12289)
     ]
+    assert summarise(build(MLP)) == [Layer("3 x MLP(5, 4, 6, 1)", (), 448)]
     assert summarise(build(CNN)) == [
         Layer("ConvPool2d(3, 4)", (4, 6, 9), 108),
         Layer("NormReLU", (4, 6, 9), 8),

@@ -36,6 +36,15 @@ def table(count=400, columns=5, seed=0):
     return TensorData(rows, torch.bernoulli(chances, generator=generator).long())
 
 
+def rules(count=1000, columns=8, seed=0):
+    """A threshold, a dip, and two columns that matter only together. The others are noise."""
+    generator = torch.Generator().manual_seed(seed)
+    rows = torch.randn(count, columns, generator=generator)
+    step, dip, left, right = rows.T[:4]
+    logits = 3 * (step > 0.5) + 3 * (dip.abs() > 1) + 2 * (left * right).sign() - 2
+    return TensorData(rows, torch.bernoulli(logits.sigmoid(), generator=generator).long())
+
+
 def nothing(like):
     return TensorData(like.inputs[:0], like.labels[:0])
 

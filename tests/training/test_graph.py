@@ -5,16 +5,19 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import catfast
 from catfast.models.cnn import cnn_recipe
 from catfast.models.kinds import build
 from catfast.models.settings import Settings
 from catfast.ops import held
 from catfast.training import step
+from tests.data.samples import messages
 from tests.training.examples import accuracy, patches, stripes, table, train, weights
 
 
@@ -86,6 +89,7 @@ RUNS = pytest.mark.parametrize(
         pytest.param("cnn", stripes(), "sgd", id="cnn-sgd"),
         pytest.param("lr", patches(), "adam", id="pictures-adam"),
         pytest.param("lr", table(64), "sgd", id="table-sgd"),
+        pytest.param("mlp", table(64), "adam", id="mlp-adam"),
     ],
 )
 
@@ -104,11 +108,26 @@ def test_a_recorded_step_gives_the_eager_result(kind, examples, optimizer, repla
     assert RecordedGraph.replays == 12 - 3
 
 
+@pytest.mark.filterwarnings("ignore::catfast.errors.CatfastWarning")
+@pytest.mark.parametrize(("kind", "replays"), [("lr", 0), ("mlp", 12 - 3)])
+def test_on_text_only_dense_batches_are_replayed(kind, replays, replay_on_the_cpu):
+    def fit():
+        options = {"optimizer": "adam", "epochs": 3, "batch_size": 20, "device": "cpu"}
+        return catfast.fit(
+            pa.table(list(messages(100)), ["note", "y"]), kind, label="y", **options
+        ).best
+
+    eager = fit()
+    replay_on_the_cpu()
+    assert fit().to_bytes() == eager.to_bytes()
+    assert RecordedGraph.replays == replays
+
+
 def test_a_step_and_its_graph_are_freed_without_the_garbage_collector(replay_on_the_cpu):
     replay_on_the_cpu()
     recipe = cnn_recipe((16, 16, 3), 64, Settings(augment=False), mirror=False)
     one = step.Step(build(recipe.architecture), recipe, torch.device("cpu"))
-    one(stripes(), 0.1)
+    one(stripes()[:2], 0.1)
     alive = weakref.ref(one)
     del one
     assert alive() is None

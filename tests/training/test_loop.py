@@ -74,7 +74,7 @@ def test_the_callers_data_and_random_state_are_left_alone(mode):
     with mode():
         trained = train("cnn", examples, epochs=1)
     assert torch.equal(state, torch.get_rng_state())
-    assert all(map(torch.equal, examples, stripes()))
+    assert all(map(torch.equal, examples[:2], stripes()))
     assert not trained.module.training
 
 
@@ -93,7 +93,7 @@ def test_a_tables_probabilities_add_up_to_its_positives(optimizer):
 
 
 def test_tables_are_fitted_to_the_minimum_of_the_regularised_loss():
-    rows, labels = examples = table()
+    rows, labels, _ = examples = table()
     trained = train("lr", examples)
     assert (trained.settings.optimizer, trained.settings.lr) == ("lbfgs", None)
 
@@ -136,7 +136,7 @@ def test_the_validation_loss_of_pictures_weighs_the_classes_equally():
 
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_divergence_stops_the_run_with_advice(epochs):
-    rows, labels = table(20)
+    rows, labels, _ = table(20)
     with pytest.raises(CatfastError, match=r"diverged.*smaller --lr"):
         train("lr", TensorData(rows * 1e20, labels), optimizer="sgd", lr=1e30, epochs=epochs)
 

@@ -8,12 +8,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow.csv
 import pytest
 from safetensors.numpy import load_file
 
 import catfast
 from catfast.training import checkpoints
-from tests.training.test_resume import pictures
+from catfast.training.observer import SilentObserver
+from tests.training.test_resume import orders, pictures
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +75,16 @@ def test_logistic_regression_matches_one_process(data, two_ranks, tmp_path):
         metrics["models"]["lr"]["test"]["confusion_matrix"]
         == alone.metrics["models"]["lr"]["test"]["confusion_matrix"]
     )
+
+
+def test_the_mlp_matches_one_process(tmp_path):
+    pyarrow.csv.write_csv(orders(), table := tmp_path / "orders.csv")
+    finish(torchrun(table, tmp_path, "--label", "y", "--epochs", 1))
+    alone = catfast.fit(
+        table, label="y", device="cpu", batch_size=7, epochs=1, observer=SilentObserver()
+    )
+    found = catfast.load(tmp_path / "mlp.safetensors").predict_proba(table)
+    np.testing.assert_allclose(found, alone.models["mlp"].predict_proba(table), atol=1e-3)
 
 
 def test_folds_match_one_process(data, tmp_path):

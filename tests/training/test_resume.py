@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import catfast
@@ -18,6 +19,7 @@ from catfast.runs.options import NEW_FOLDER
 from catfast.training import checkpoints
 from catfast.training.observer import SilentObserver
 from catfast.training.step import Step
+from tests.data.samples import messages
 
 OPTIONS = {"epochs": 4, "batch_size": 8, "device": "cpu", "observer": SilentObserver()}
 STEPS = 4 * 6  # a model's, on the 44 pictures that are left for training
@@ -97,6 +99,28 @@ def test_folds_resume_where_they_stopped(steps, tmp_path):
     catfast.fit(pictures(), out=out, resume=True, folds=2, **OPTIONS)
     assert (models_in(out), steps.taken) == (models_in(whole), total)
     assert (out / "predictions.csv").read_bytes() == (whole / "predictions.csv").read_bytes()
+
+
+def orders():
+    """Text beside a number whose effect is not straight."""
+    notes, kinds = messages(120)
+    amounts = np.random.default_rng(0).normal(size=120)
+    return pa.table(
+        {"note": notes, "amount": amounts, "y": np.equal(kinds, "spam") | (amounts**2 > 1)}
+    )
+
+
+def test_a_tables_models_resume_bit_for_bit(steps, tmp_path):
+    options = OPTIONS | {"data": orders(), "label": "y"}
+    whole = catfast.fit(**options)
+    total, steps.taken = steps.taken, 0
+    steps.actions[15] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        catfast.fit(out=tmp_path, **options)
+    catfast.fit(out=tmp_path, resume=True, **options)
+    assert steps.taken == total
+    for name in ("lr", "mlp"):
+        assert (tmp_path / f"{name}.safetensors").read_bytes() == whole.models[name].to_bytes()
 
 
 def test_after_kill_9(tmp_path):
