@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from catfast.ops.private import assert_on_device, sparse_parts
+
 
 class Entries(NamedTuple):
     """What a sparse target stores. If `compressed`, `rows` says where each row starts."""
@@ -14,13 +16,6 @@ class Entries(NamedTuple):
     labels: Tensor
     values: Tensor
     compressed: bool
-
-
-def _stored_by_coo(target: Tensor) -> tuple[Tensor, Tensor]:
-    """Its indices and values, as pickling takes them. `indices()` needs `coalesce()`, which sorts,
-    waits for a GPU, and writes out of bounds if an index is negative."""
-    _, (_, (indices, values, *_)) = target.detach().__reduce_ex__(2)
-    return indices, values
 
 
 def entries_of(target: Tensor) -> Entries:
@@ -34,7 +29,8 @@ def entries_of(target: Tensor) -> Entries:
     if target.requires_grad and torch.is_grad_enabled():
         raise RuntimeError("a sparse target takes no gradient; detach it, or make it dense")
     if target.is_sparse:
-        (rows, labels), values = _stored_by_coo(target)
+        # Not coalesce(), which waits for a GPU, and writes out of bounds at a negative index.
+        (rows, labels), values = sparse_parts(target)
     else:
         rows, labels, values = target.crow_indices(), target.col_indices(), target.values()
     rows, labels = rows.long().contiguous(), labels.long().contiguous()
@@ -55,12 +51,8 @@ def _checked_coordinates(target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         faults = [rows[:1] != 0, rows[-1:] != count, rows.diff() < 0]
         rows = torch.searchsorted(rows, torch.arange(count, device=rows.device), right=True) - 1
     inside = rows.clamp(0, height - 1), labels.clamp(0, width - 1)
-    is_faulty = torch.cat([*faults, rows != inside[0], labels != inside[1]]).any()
-    if is_faulty.is_cpu and is_faulty:
-        raise RuntimeError(malformed)
-    # A GPU is not waited for. There, this read fails as any other with a bad index does.
-    zero = rows.new_zeros(1).index_select(0, is_faulty.long().view(1))
-    return inside[0] + zero, inside[1], values
+    assert_on_device(~torch.cat([*faults, rows != inside[0], labels != inside[1]]).any(), malformed)
+    return *inside, values
 
 
 def chunk_reader(target: Tensor, height: int, width: int) -> Callable[[slice, slice], Tensor]:

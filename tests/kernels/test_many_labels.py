@@ -316,7 +316,7 @@ def test_the_logits_never_exist_whole(each_form):
 def test_chunks_read_nothing_on_the_host():
     """A meta tensor has no values to read, so this would not wait for a GPU either."""
     *layer, target = (each.detach() for each in problem(9, 5, 4))
-    for each in (target, target.to_sparse_csr()):
+    for each in (target, target.to_sparse(), target.to_sparse_csr()):
         tensors = (tensor.to("meta") for tensor in (*layer, each))
         settings = 1, [1.0, 0.0, 0.0, 0.0], 0.5, torch.bfloat16, [True] * 3
         loss, *_ = label_chunks.in_chunks(*tensors, None, None, *settings)
