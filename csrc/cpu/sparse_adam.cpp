@@ -14,7 +14,7 @@ constexpr int64_t kSizeForThreads = 16384;
 // Rows lie anywhere, so the processor cannot guess the next. It does follow a long one.
 template <class T>
 CATFAST_INLINE void prefetch_row(const T* row, int64_t width) {
-  const int bytes = at_most<int64_t>(width * sizeof(T), 512);
+  const int bytes = at_most<int64_t>(width * sizeof(T), 2048);
   const char* start = reinterpret_cast<const char*>(row);
   for (int byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte);
   __builtin_prefetch(start + bytes - 1);
