@@ -2,6 +2,7 @@
 #include "jobs/sparse_adam.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "ops/call.h"
