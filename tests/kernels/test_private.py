@@ -20,7 +20,7 @@ import catfast
 from catfast.ops import private
 
 PACKAGE = Path(catfast.__file__).parent
-NOT_TORCHS = {"_fields", "_replace", "_asdict", "_exit"}
+NOT_TORCHS = {"_fields", "_replace", "_asdict", "_exit", "_validate_params"}
 
 
 def private_names(source):
