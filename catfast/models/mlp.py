@@ -21,7 +21,8 @@ from catfast.models.survey import dense_width, survey
 
 _MEMBERS, _HIDDEN = 6, (48, 48)
 _MOST_COLUMNS = 256
-_EPOCHS, _FEWEST_STEPS = 30, 100
+_EPOCHS, _FEWEST_EPOCHS, _FEWEST_STEPS = 30, 4, 100
+_WORK = 250_000
 
 
 class Perceptrons(Model, Block):
@@ -74,8 +75,9 @@ def mlp_recipe(shape: tuple[int, ...], columns: int, count: int, settings: Setti
     curves = min(columns, _MOST_COLUMNS) + 1
     usual_batch = min(512, max(128, 2 ** round(math.log2(count / 64))))
     batch_size = min(count, settings.batch_size or usual_batch)
-    # Past a few thousand rows, the run's time grows only as the root of their number.
-    epochs = max(_EPOCHS * restraint(count), _FEWEST_STEPS / math.ceil(count / batch_size))
+    # A large table's time grows only as the root of its rows, and hardly with its columns.
+    affordable = _WORK / math.sqrt(count) / max(64, curves)
+    epochs = max(min(_EPOCHS, affordable), _FEWEST_EPOCHS, _FEWEST_STEPS / math.ceil(count / batch_size))
     return Recipe(
         Architecture("mlp", shape, (_MEMBERS, curves, *_HIDDEN)),
         settings.optimizer or "adam",
