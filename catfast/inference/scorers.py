@@ -80,10 +80,11 @@ class PerceptronScorer(TableScorer):
         signs = np.where(is_positive, 1, -1)
         found = [contributions(self.weights, values) for values in self._blocks(features)]
         effects, scores = np.concatenate(found, axis=1), self._scores(features)
-        # The sparse features share what the score does, as they share the score.
+        # Features share what the score does as they share the score.
         rates = np.divide(effects[-1], scores, out=np.zeros_like(scores), where=scores != 0)
         terms = weighted(features, self.weights["score_weight"], rates * signs)
-        return with_columns(terms, self.weights["columns"], (effects[:-1] * signs).T)
+        columns = self.weights["columns"]
+        return with_columns(terms, columns, read_columns(terms, columns) + (effects[:-1] * signs).T)
 
     def _scores(self, features: Table) -> np.ndarray:
         return weighted_sums(features, self.weights["score_weight"])

@@ -11,12 +11,12 @@ from catfast.models.architecture import Architecture
 from catfast.models.base import Block, Model, Optimize, Predict, T, TensorData, as_arrays, as_tensor
 from catfast.models.curves import PIECES
 from catfast.models.kinds import ModelKind
+from catfast.models.linear_score import fit_linear_score
 from catfast.models.members import Members, restraint
 from catfast.models.perceptron import member_logits, perceptron_shapes
 from catfast.models.recipe import Recipe, peak_lr
 from catfast.models.rows import read_columns, weighted_sums
 from catfast.models.settings import Settings
-from catfast.models.sparse_score import fit_sparse_score
 from catfast.models.survey import dense_width, survey
 
 _MEMBERS, _HIDDEN = 6, (48, 48)
@@ -53,7 +53,7 @@ class Perceptrons(Model, Block):
     ) -> T:
         """Choose the columns and fit the score, then train the members on those alone."""
         columns, candidates = survey(train, len(self.columns)).columns, dense_width(train) + 1
-        score_weight, scores = fit_sparse_score(train)
+        score_weight, scores = fit_linear_score(train)
 
         def read(data: TensorData, scores: np.ndarray) -> TensorData:
             values = np.column_stack([read_columns(as_arrays(data.inputs), columns), scores])
@@ -61,9 +61,8 @@ class Perceptrons(Model, Block):
 
         validation = read(validation, weighted_sums(as_arrays(validation.inputs), score_weight))
         train = read(train, scores)
-        members = Members(
-            self.architecture, survey(train, len(columns) + 1), train.labels, candidates
-        )
+        surveyed = survey(train, len(columns) + 1)
+        members = Members(self.architecture, surveyed, train.labels, candidates)
         history = optimize(members.to(self.columns.device), train, validation)
         found = {"columns": as_tensor(columns), "score_weight": as_tensor(score_weight)}
         self.load_state_dict(members.weights() | found)
@@ -77,7 +76,8 @@ def mlp_recipe(shape: tuple[int, ...], columns: int, count: int, settings: Setti
     batch_size = min(count, settings.batch_size or usual_batch)
     # A large table's time grows only as the root of its rows, and hardly with its columns.
     affordable = _WORK / math.sqrt(count) / max(64, curves)
-    epochs = max(min(_EPOCHS, affordable), _FEWEST_EPOCHS, _FEWEST_STEPS / math.ceil(count / batch_size))
+    fewest = max(_FEWEST_EPOCHS, _FEWEST_STEPS / math.ceil(count / batch_size))
+    epochs = max(fewest, min(_EPOCHS, affordable))
     return Recipe(
         Architecture("mlp", shape, (_MEMBERS, curves, *_HIDDEN)),
         settings.optimizer or "adam",

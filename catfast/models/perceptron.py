@@ -1,7 +1,7 @@
 """The mlp's formula, which computes alike in NumPy and in torch. Imports no torch.
 
 Its members are separate networks, computed as one batch. Each passes the columns that it reads, and
-a linear score of the sparse features, through curves of its own and then through its layers.
+a linear score of the weak features, through curves of its own and then through its layers.
 """
 
 from collections.abc import Callable, Mapping

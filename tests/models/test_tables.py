@@ -119,6 +119,12 @@ def test_on_straight_data_lr_is_scikit_learns():
     np.testing.assert_allclose(module.input_weights(), expected, atol=2e-3)
 
 
+def test_a_column_that_is_both_read_and_scored_gets_the_evidence_of_both():
+    scorer, rows = scorer_for(random_model(MLP)), table(50, 7).inputs.numpy()
+    change = scorer.logits(rows) - scorer.logits(0 * rows[:1])
+    np.testing.assert_allclose(scorer.evidence(rows, np.ones(50, bool)).sum(1), change, atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["lr", "mlp"])
 def test_evidence_adds_up_to_the_logit_whether_rows_are_dense_or_sparse(trained, kind):
     scorer, rows = scorer_for(trained[kind].module), rules(300, seed=1).inputs.numpy()
