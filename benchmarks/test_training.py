@@ -1,6 +1,7 @@
 """The default models' training step, and the time to a given accuracy."""
 
 import copy
+import ctypes
 import functools
 import itertools
 
@@ -17,6 +18,7 @@ from catfast.models.lr import pixel_recipe
 from catfast.models.prediction import predict_logits
 from catfast.models.settings import Settings
 from catfast.nn import ConvPool2d
+from catfast.ops.private import cpu_has_bfloat16
 from catfast.training import step as steps
 from catfast.training.hardware import has_bfloat16, training_on
 from catfast.training.loop import train_model
@@ -26,9 +28,13 @@ LR = 1e-3
 
 @pytest.fixture(autouse=True)
 def _the_trainers_surroundings():
-    """The peers gain from its allocator setting too."""
+    """The peers gain from its allocator setting too, and from one for their larger maps."""
+    most_mappings, trim_threshold = -4, -1  # see mallopt(3)
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(most_mappings, 0), mallopt(trim_threshold, 2**31 - 1)
     with training_on(torch.device("cpu"), seed=0):
         yield
+    mallopt(most_mappings, 65536)
 
 
 def batch(count, side, channels, device):
@@ -85,13 +91,16 @@ def tuned_step(network, images, labels, bfloat16):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
-    ("count", "side", "channels"), [(32, 128, 3), (32, 64, 3), (64, 32, 3), (64, 28, 1)]
+    ("count", "side", "channels"),
+    [(32, 128, 3), (32, 96, 1), (32, 64, 3), (64, 32, 3), (64, 28, 1)],
 )
 def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch):
     bfloat16 = precision == "bfloat16"
-    if bfloat16 and not has_bfloat16(torch.device(device)):
+    has_arithmetic = cpu_has_bfloat16() if device == "cpu" else has_bfloat16(torch.device(device))
+    if bfloat16 and not has_arithmetic:
         pytest.skip("this device has no bfloat16 arithmetic")
-    monkeypatch.setattr(steps, "has_bfloat16", lambda device: bfloat16)
+    if not bfloat16:  # On a CPU, catfast's step is float32 either way.
+        monkeypatch.setattr(steps, "has_bfloat16", lambda device: False)
     images, labels = batch(count, side, channels, device)
     ours = new_step(cnn_recipe, images)
     plain = unfused(ours.model).to(memory_format=torch.contiguous_format)
@@ -126,6 +135,10 @@ def test_cnn_prediction(compare, device, count):
         "channels-last": lambda: eager(normalised(images)),
         "the same, compiled": lambda: fused(normalised(images)),
     }
+    if count > 32 and device == "cpu":
+        candidates["compiled, 32 at a time"] = lambda: torch.cat(
+            [fused(normalised(part)) for part in images.split(32)]
+        )
     for predict in candidates.values():
         torch.testing.assert_close(predict(), model(images), rtol=1e-2, atol=1e-3)
     compare(f"CNN prediction, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)

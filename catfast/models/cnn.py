@@ -5,6 +5,7 @@ The recipe's constants come from cross-validation; see benchmarks/cross_validate
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,34 +18,60 @@ from catfast.models.recipe import Augmentation, Recipe, peak_lr
 from catfast.models.sampling import start_on_pictures
 from catfast.models.settings import Settings
 from catfast.nn import ConvPool2d
-from catfast.ops.conv_pool import has_kernel
+from catfast.nn.functional import linear_bce
+from catfast.ops.conv_blocks import can_fuse, conv_blocks
 from catfast.ops.pool_norm import pool_norm_relu
 
 _AUGMENTATION = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
 
 
 class NormReLU(nn.BatchNorm2d):
-    """Batch norm and ReLU, after a max pool if asked."""
+    """Batch norm and ReLU."""
 
-    def forward(self, input: Tensor, pools: bool = False) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).relu_()
+
+    def after_pool(self, input: Tensor) -> Tensor:
         if self.training:
             self.num_batches_tracked.add_(1)  # type: ignore[union-attr]
         tensors = self.weight, self.bias, self.running_mean, self.running_var
-        return pool_norm_relu(input, *tensors, self.training, self.momentum, self.eps, pools)
+        return pool_norm_relu(input, *tensors, self.training, self.momentum, self.eps)
 
 
 class Blocks(nn.Sequential):
-    """Where the pool cannot be fused with the convolution before it, it joins the norm after it."""
+    """The layers. On the CPU, all the blocks that pool run as one operator."""
+
+    def of_pictures(self, pictures: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        parameters, buffers = [], []
+        if can_fuse(pictures, mean, self.training) and not has_hooks(self, *layers):
+            while isinstance(layers[0], ConvPool2d):
+                convolution, norm, *layers = layers
+                parameters += [convolution.weight, norm.weight, norm.bias]
+                buffers += [norm.running_mean, norm.running_var, norm.num_batches_tracked]
+        if not parameters:
+            # (N, H, W, C) in memory is what torch calls channels-last, so the permutation is free.
+            return self((pictures - mean).div_(deviation).permute(0, 3, 1, 2))
+        settings = self.training, norm.momentum, norm.eps
+        maps = conv_blocks(pictures, mean, deviation, parameters, buffers, *settings)
+        for layer in layers:
+            maps = layer(maps)
+        return maps
 
     def forward(self, input: Tensor) -> Tensor:
+        """On a GPU the pool joins the norm after it, instead of the convolution before it."""
         layers = iter(self)
         for layer in layers:
-            if isinstance(layer, ConvPool2d) and not has_kernel(input):
+            if isinstance(layer, ConvPool2d) and not input.is_cpu:
                 unpooled = nn.functional.conv2d(input, layer.weight, padding=1)
-                input = next(layers)(unpooled, pools=True)
+                input = next(layers).after_pool(unpooled)  # type: ignore[operator]
             else:
                 input = layer(input)
         return input
+
+
+def has_hooks(*modules: nn.Module) -> bool:
+    return any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in modules)
 
 
 class GlobalMax(nn.Module):
@@ -86,17 +113,22 @@ class ConvNet(Model):
         self.pixel_deviation.copy_(deviation.clamp(min=1))
 
     def logits(self, inputs: Tensor) -> Tensor:
-        # (N, H, W, C) in memory is what torch calls channels-last, so the permutation is free.
-        pixels = (inputs - self.pixel_mean).div_(self.pixel_deviation).permute(0, 3, 1, 2)
-        features = self.features(pixels)
+        return self.linear(self._features(inputs)).squeeze(1)
+
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        return linear_bce(self._features(inputs), self.linear.weight, self.linear.bias, labels)
+
+    def _features(self, inputs: Tensor) -> Tensor:
+        scale = self.pixel_mean, self.pixel_deviation
+        features = self.features.of_pictures(inputs, *scale)
         if self.architecture.mirror and not self.training:
-            features = (features + self.features(pixels.flip(3))) / 2
-        return self.linear(features).squeeze(1)
+            features = (features + self.features.of_pictures(inputs.flip(2), *scale)) / 2
+        return features
 
 
 def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
     halvings = int(math.log2(min(shape[:2])))
-    pooled_blocks = max(0, min(4, halvings - 1), halvings - 2)
+    pooled_blocks = max(min(4, halvings), halvings - 2)
     narrowest = 16 if count < 10_000 else 32
     widths = tuple(narrowest * 2 ** min(block, 3) for block in range(max(4, pooled_blocks)))
 

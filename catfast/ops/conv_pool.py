@@ -9,7 +9,8 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 
 from catfast.ops.autograd import bare_apply, differentiable, needs_plain_backward, wants_grad
 from catfast.ops.images import empty_batch, laid_out_as, unpool
-from catfast.ops.library import operator
+from catfast.ops.library import NARROW_DTYPES, operator
+from catfast.ops.private import cpu_has_bfloat16
 
 
 def _fake_forward(
@@ -72,24 +73,29 @@ class FusedConvPool(torch.autograd.Function):
 _apply = bare_apply(FusedConvPool)
 
 
-def has_kernel(input: Tensor) -> bool:
-    """A GPU, and a processor that computes in 16 bits, are better served by torch's convolution."""
-    if not input.is_cpu:
+def _is_faster(input: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
+    """Whether the kernel beats torch's two layers. On a GPU those are cuDNN's."""
+    if not (input.is_cpu and input.dim() == 4 and input.numel() > 0):
         return False
-    if input.dtype is torch.float32:
-        return not torch.is_autocast_enabled("cpu")
-    return input.dtype is torch.float64
-
-
-def _repays_transform(input: Tensor, weight: Tensor) -> bool:
-    """Each call transforms the weights, which a few windows do not repay if there are many."""
-    return weight.numel() < 9 * 4096 or input.numel() >= 4 * 96 * input.shape[1]
+    channels = input.shape[1]
+    if dtype is torch.bfloat16 and channels > 4 and cpu_has_bfloat16():
+        return False
+    # Each call transforms the weights, which a few pixels do not repay if there are many.
+    return weight.numel() < 9 * 4096 or 2 * input.numel() >= channels**2
 
 
 def _fused(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    is_batch = input.dim() == 4 and input.numel() > 0
-    if not (is_batch and has_kernel(input) and _repays_transform(input, weight)):
+    is_cast = torch.is_autocast_enabled("cpu") and input.dtype is not torch.float64
+    dtype = torch.get_autocast_dtype("cpu") if is_cast else input.dtype
+    if not _is_faster(input, weight, dtype):
         return _plain(input, weight, bias)
+    if dtype in NARROW_DTYPES and (is_cast or weight.dtype is dtype):
+        wide = (t if t is None else t.to(dtype).float() for t in (input, weight, bias))
+        return _on_kernel(*wide).to(dtype)  # type: ignore[arg-type]
+    return _on_kernel(input, weight, bias)
+
+
+def _on_kernel(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if wants_grad(input) or wants_grad(weight) or wants_grad(bias):
         output = _apply(input, weight, bias)
     else:

@@ -1,7 +1,4 @@
-"""Fused max pool, batch norm and ReLU: fake kernels, autograd, and the plain-PyTorch form.
-
-The CPU's kernel can also leave the pool out.
-"""
+"""Fused max pool, batch norm and ReLU: fake kernels, autograd, and the plain-PyTorch form."""
 
 from typing import Any
 
@@ -21,10 +18,10 @@ from catfast.ops.library import operator
 
 
 def _fake_forward(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    training, _, _, for_backward, pools = (*rest, True)[4:9]
+    *_, training, _, _, for_backward = rest
     images, channels, height, width = input.shape
-    each = (channels, height // 2, width // 2) if pools else (channels, height, width)
-    kept = images if pools and (training or for_backward) else 0
+    each = channels, height // 2, width // 2
+    kept = images if training or for_backward else 0
     return (
         empty_batch(input, images, *each),
         empty_batch(input, kept, *each),
@@ -34,7 +31,7 @@ def _fake_forward(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 
 def _fake_backward(output_grad: Tensor, pooled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    weight, bias, height, width = rest[2:6]
+    *_, weight, bias, height, width, _ = rest
     input_grad = empty_batch(pooled, *pooled.shape[:2], height, width)
     return input_grad, torch.empty_like(weight), torch.empty_like(bias)
 
@@ -52,9 +49,8 @@ def _plain(
     training: bool,
     momentum: float,
     eps: float,
-    pools: bool = True,
 ) -> Tensor:
-    pooled = functional.max_pool2d(input, 2) if pools else input
+    pooled = functional.max_pool2d(input, 2)
     return functional.batch_norm(
         pooled, running_mean, running_var, weight, bias, training, momentum, eps
     ).relu()
@@ -70,9 +66,8 @@ class FusedPoolNormReLU(torch.autograd.Function):
     def forward(
         ctx: Any, input: Tensor, weight: Tensor, bias: Tensor, rest: Any
     ) -> tuple[Tensor, Tensor]:
-        *rest, ctx.pools = rest
-        output, pooled, corners, statistics = _forward(input, weight, bias, *rest, True, ctx.pools)
-        ctx.save_for_backward(pooled if ctx.pools else input, corners, statistics, weight, bias)
+        output, pooled, corners, statistics = _forward(input, weight, bias, *rest, True)
+        ctx.save_for_backward(pooled, corners, statistics, weight, bias)
         ctx.set_materialize_grads(False)
         ctx.size = input.shape[2:]
         _, _, ctx.training, _, ctx.eps = rest
@@ -84,7 +79,7 @@ class FusedPoolNormReLU(torch.autograd.Function):
     ) -> tuple[Tensor | None, ...]:
         pooled, corners, statistics, weight, bias = saved = ctx.saved_tensors
         if pooled_upstream is None and upstream is not None and not needs_plain_backward(upstream):
-            return *_backward(upstream, *saved, *ctx.size, ctx.training, ctx.pools), None
+            return *_backward(upstream, *saved, *ctx.size, ctx.training), None
 
         def normalise(pooled: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
             values = pooled.to(statistics.dtype)
@@ -98,7 +93,7 @@ class FusedPoolNormReLU(torch.autograd.Function):
         upstream = torch.zeros_like(pooled) if upstream is None else upstream
         wanted = ctx.needs_input_grad[:3]
         grad, *others = plain_backward(normalise, (pooled, weight, bias), wanted, upstream)
-        if grad is not None and ctx.pools:
+        if grad is not None:
             grad = grad if pooled_upstream is None else grad + pooled_upstream
             grad = unpool(grad, corners, *ctx.size)
         return grad, *others, None
@@ -107,31 +102,19 @@ class FusedPoolNormReLU(torch.autograd.Function):
 _apply = bare_apply(FusedPoolNormReLU)
 
 
-def _fused(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-    pools: bool = True,
-) -> Tensor:
-    rest = running_mean, running_var, training, momentum, eps
-    if input.numel() == 0 or not (pools or input.is_cpu):
-        return _plain(input, weight, bias, *rest, pools)
+def _fused(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Tensor:
+    if input.numel() == 0:
+        return _plain(input, weight, bias, *rest)
     if wants_grad(input) or wants_grad(weight) or wants_grad(bias):
-        output = _apply(input, weight, bias, (*rest, pools))[0]
+        output = _apply(input, weight, bias, rest)[0]
     else:
-        output = _forward(input, weight, bias, *rest, False, pools)[0]
+        output = _forward(input, weight, bias, *rest, False)[0]
     return laid_out_as(input, output)
 
 
 pool_norm_relu = differentiable(
     "pool_norm_relu(Tensor input, Tensor weight, Tensor bias, Tensor(a!)? running_mean, "
-    "Tensor(b!)? running_var, bool training, float momentum, float eps, bool pools=True) "
-    "-> Tensor",
+    "Tensor(b!)? running_var, bool training, float momentum, float eps) -> Tensor",
     _fused,
     _plain,
 )

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from catfast.ops.info import cuda_problem
-from catfast.ops.private import cpu_has_bfloat16
 
 
 def can_replay(device: torch.device) -> bool:
@@ -16,10 +15,8 @@ def can_replay(device: torch.device) -> bool:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device computes in bfloat16 itself. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and cpu_has_bfloat16()
+    """Whether training gains from bfloat16. On a CPU the float32 kernels are faster."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def place(data: Tensor, device: torch.device) -> Tensor:

@@ -8,9 +8,6 @@
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-// With fewer channels the transforms cost more than the products that they save.
-constexpr int64_t kFewestForWinograd = 5;
-
 template <class T>
 class Output {
  public:
@@ -109,9 +106,10 @@ bool run(const ConvPoolJob& job, bool by_winograd, Context& context) {
   bool* const is_right = context.scratch<bool>(bands.count());
   parallel_for(bands.count(), 1, [&](int64_t begin, int64_t end) {
     Patch<T> patch(job, bands, job.channels);
+    const LineReader<T> reader(job);
     Products<T> products(weights, job.channels, job.filters);
     for (int64_t band = begin; band < end; ++band) {
-      patch.read_input(bands[band]);
+      patch.read_input(bands[band], reader);
       is_right[band] = !by_winograd || convolve_by_winograd(patch, products, output);
       for (int64_t filter = 0; !by_winograd && filter < job.filters; filter += 2 * kLanes<T>) {
         const bool has_two = filter + kLanes<T> < job.filters;

@@ -106,9 +106,52 @@ void add_columns(const ConvPoolBackwardJob& job, const Patch<T>& patch, int64_t 
     add_windows<1, kVectors>(job, patch, begin, end, filter, column, totals);
 }
 
+#ifdef __AVX512F__
+// Few channels leave those vectors half empty. Here 16 filters fill them instead, and each lane
+// picks its corner's pixel out of two lines. It does three columns of the kernel's three rows.
+__attribute__((noinline)) void add_by_picking(const ConvPoolBackwardJob& job,
+                                              const Patch<float>& patch, int64_t filter,
+                                              int64_t column, float* totals) {
+  const int64_t line = patch.line, filters = job.filters, at = patch.first_tile * filters + filter;
+  const float* grads = static_cast<const float*>(job.output_grad) + at;
+  const uint8_t* corners = job.corners + at;
+  const int right = job.channels;
+  const Vector<int32_t> places{0, right, 16, 16 + right};
+  Vector<float> sums[3][3];
+  unrolled<3, 3>([&](int y, int x) CATFAST_INLINE_LAMBDA { sums[y][x] = Vector<float>{}; });
+  for (int64_t tile = 0; tile < patch.tiles; ++tile, grads += filters, corners += filters) {
+    const __m512i corner = _mm512_maskz_cvtepu8_epi32(
+        0xffff, _mm_loadu_si128(reinterpret_cast<const __m128i*>(corners)));
+    const auto place =
+        Vector<int32_t>(_mm512_maskz_permutexvar_epi32(0xffff, corner, __m512i(places)));
+    const float* from = patch.origin(tile) + column;
+    const auto read = [=](int y) CATFAST_INLINE_LAMBDA {
+      return _mm512_castps256_ps512(_mm256_loadu_ps(from + y * line));
+    };
+    unrolled<3, 3>([&](int y, int x) CATFAST_INLINE_LAMBDA {
+      sums[y][x] +=
+          load_as<float>(grads) * _mm512_permutex2var_ps(read(y), __m512i(place + x), read(y + 1));
+    });
+  }
+  unrolled<3, 3>([&](int y, int x) CATFAST_INLINE_LAMBDA {
+    float values[16];
+    store<float>(sums[y][x], values);
+    for (int k = 0; k < 16; ++k) totals[(3 * (filter + k) + y) * 16 + column + x] += values[k];
+  });
+}
+#endif
+
 template <class T>
 void add_band(const ConvPoolBackwardJob& job, const Patch<T>& patch, int64_t filter, int64_t stop,
               T* totals) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) {
+    for (; job.channels < kFewestForWinograd && filter + 16 <= stop; filter += 16) {
+      for (int64_t column = 0; column < 3 * job.channels; column += 3)
+        add_by_picking(job, patch, filter, column, totals);
+    }
+  }
+#endif
   constexpr decltype(&add_columns<1, T>) kByWidth[] = {add_columns<1, T>, add_columns<2, T>,
                                                        add_columns<3, T>, add_columns<4, T>};
   // Few enough tiles that their pixels stay in the first-level cache from one filter to the next.
@@ -136,6 +179,7 @@ void weight_gradient(const ConvPoolBackwardJob& job, Context& context) {
   T* const totals = context.scratch<T>(blocks * size);
   parallel_for(blocks * groups, 1, [&](int64_t begin, int64_t end) {
     Patch<T> patch(job, bands, job.channels);
+    const LineReader<T> reader(job);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t block = task / groups, group = task % groups;
       const int64_t filter = job.filters * group / groups,
@@ -143,7 +187,7 @@ void weight_gradient(const ConvPoolBackwardJob& job, Context& context) {
       memset(totals + block * size + 3 * filter * row, 0, 3 * (stop - filter) * row * sizeof(T));
       for (int64_t band = bands.count() * block / blocks;
            band < bands.count() * (block + 1) / blocks; ++band) {
-        patch.read_input(bands[band]);
+        patch.read_input(bands[band], reader);
         add_band(job, patch, filter, stop, totals + block * size);
       }
     }

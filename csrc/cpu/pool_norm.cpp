@@ -35,12 +35,17 @@ struct Norms {
 // Calls action(channel, index in the pooled row) for each element of a row, channels side by side.
 // The action must capture by value: loads through a reference can stop the loop vectorising.
 template <class Action>
-__attribute__((noinline)) void for_row(const PoolNormLayer& layer, const Action action) {
-  const int64_t channels = layer.channels, length = layer.width / 2 * channels;
-  for (int64_t start = 0; start < length; start += channels) {
+__attribute__((noinline)) void for_pixels(int64_t channels, int64_t begin, int64_t end,
+                                          int64_t step, const Action action) {
+  for (int64_t pixel = begin; pixel < end; pixel += step) {
     CATFAST_HOT_LOOP
-    for (int64_t c = 0; c < channels; ++c) action(c, start + c);
+    for (int64_t c = 0; c < channels; ++c) action(c, pixel * channels + c);
   }
+}
+
+template <class Action>
+CATFAST_INLINE void for_row(const PoolNormLayer& layer, const Action& action) {
+  for_pixels(layer.channels, 0, layer.width / 2, 1, action);
 }
 
 int64_t row_length(const PoolNormLayer& layer) { return layer.width / 2 * layer.channels; }
@@ -83,11 +88,17 @@ class Totals {
   CATFAST_INLINE void add_row(int64_t block, T* row, const Terms& terms) const {
     const int64_t channels = layer_.channels;
     memset(row, 0, size_ * sizeof(T));
-    for_row(layer_, [=](int64_t c, int64_t i) {
-      const auto [plain, product] = terms(c, i);
-      row[c] += plain;
-      row[channels + c] += product;
+    const auto add = [=](int64_t c, ChannelSums<T> sums) CATFAST_INLINE_LAMBDA {
+      row[c] += sums.plain;
+      row[channels + c] += sums.product;
+    };
+    // Four pixels at a time, since each addition to memory waits for the one before.
+    const int64_t pixels = layer_.width / 2, in_fours = pixels / 4 * 4;
+    for_pixels(channels, 0, in_fours, 4, [=](int64_t c, int64_t i) {
+      add(c, (terms(c, i) + terms(c, i + channels)) +
+                 (terms(c, i + 2 * channels) + terms(c, i + 3 * channels)));
     });
+    for_pixels(channels, in_fours, pixels, 1, [=](int64_t c, int64_t i) { add(c, terms(c, i)); });
     for (int64_t i = 0; i < size_; ++i) sums_[block * size_ + i] += row[i];
   }
 
@@ -148,6 +159,7 @@ template <class Stored, class T = Wide<Stored>>
 void forward(const PoolNormJob& job, Context& context) {
   if (!job.training) {
     for (int64_t c = 0; c < job.channels; ++c) job.finish_column(c, {});
+    if (!job.output) return;
     const Norms<T> norms(job, context);
     return pool<Stored, T>(job, [&](int64_t row, int64_t, const T* pooled, T* spare) {
       normalise_row<Stored>(job, norms, row, pooled, spare);
@@ -161,6 +173,7 @@ void forward(const PoolNormJob& job, Context& context) {
                    [=](int64_t c, int64_t i) { return moment_terms(pooled[i], shifts[c]); });
   });
   totals.finish(job);
+  if (!job.output) return;
 
   const Norms<T> norms(job, context);
   const int64_t length = row_length(job);

@@ -2,6 +2,8 @@
 // and backward over the filters.
 #pragma once
 
+#include <utility>
+
 #include "cpu/array.h"
 #include "cpu/parallel.h"
 #include "jobs/context.h"
@@ -9,6 +11,9 @@
 #include "math/winograd.h"
 
 namespace catfast::CATFAST_TARGET {
+
+// With fewer channels the transforms cost more than the products that they save.
+constexpr int64_t kFewestForWinograd = 5;
 
 // One side of the weights: its length, and its stride in (filters, 3, 3, channels).
 struct WeightAxis {
@@ -23,6 +28,35 @@ struct WeightAxis {
 template <class T>
 CATFAST_INLINE int64_t whole_vectors(int64_t count) {
   return ceil_div(count, kLanes<T>) * kLanes<T>;
+}
+
+// Each lane of the result from alternate vectors, starting at lane kFirst of both.
+template <int kFirst, class V, int... kLane>
+CATFAST_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
+#else
+  return __builtin_shuffle(
+      a, b, decltype(a < b){(kFirst + kLane / 2 + kLane % 2 * int(sizeof...(kLane)))...});
+#endif
+}
+
+// From a square of vectors that lie `stride` apart, to its columns end to end.
+template <class T>
+CATFAST_INLINE void transpose(const T* from, int64_t stride, T* to) {
+  constexpr int L = kLanes<T>;
+  constexpr auto kEach = std::make_integer_sequence<int, L>{};
+  Vector<T> rows[L], mixed[L];
+  unrolled<L, 1>([&](int i, int)
+                     CATFAST_INLINE_LAMBDA { rows[i] = load_as<T>(from + i * stride); });
+  unrolled<__builtin_ctz(L), 1>([&](int, int) CATFAST_INLINE_LAMBDA {
+    unrolled<L / 2, 1>([&](int i, int) CATFAST_INLINE_LAMBDA {
+      mixed[2 * i] = interleaved<0>(rows[i], rows[i + L / 2], kEach);
+      mixed[2 * i + 1] = interleaved<L / 2>(rows[i], rows[i + L / 2], kEach);
+    });
+    unrolled<L, 1>([&](int i, int) CATFAST_INLINE_LAMBDA { rows[i] = mixed[i]; });
+  });
+  unrolled<L, 1>([&](int i, int) CATFAST_INLINE_LAMBDA { store<T>(rows[i], to + i * L); });
 }
 
 // The weights with the `kept` axis along vectors, padded with zeros: for each vector of it, each
@@ -41,8 +75,13 @@ const T* pack_weights(const ConvPoolLayer& layer, WeightAxis summed, WeightAxis 
       const int lanes = at_most<int64_t>(kept.size - vector * L, L);
       if (lanes < L) memset(taps, 0, 9 * summed.size * L * sizeof(T));
       const T* const weights = static_cast<const T*>(layer.weight) + vector * L * kept.stride;
+      const int64_t squares = lanes == L && summed.stride == 1 ? summed.size / L : 0;
       for (int tap = 0; tap < 9; ++tap) {
-        for (int64_t i = 0; i < summed.size; ++i) {
+        for (int64_t i = 0; i < squares * L; i += L) {
+          transpose(weights + tap * layer.channels + i, kept.stride,
+                    taps + (tap * summed.size + i) * L);
+        }
+        for (int64_t i = squares * L; i < summed.size; ++i) {
           const T* from = weights + tap * layer.channels + i * summed.stride;
           T* to = taps + (tap * summed.size + i) * L;
           if (lanes == L && kept.stride == 1) {

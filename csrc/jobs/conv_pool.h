@@ -2,9 +2,14 @@
 // kernels are given.
 #pragma once
 
-#include "jobs/operand.h"
+#include "jobs/pool_norm.h"
 
 namespace catfast {
+
+struct PixelScale {
+  double mean, deviation;
+  bool are_bytes;
+};
 
 struct ConvPoolLayer {
   int64_t images, height, width, channels;  // of the input
@@ -13,6 +18,10 @@ struct ConvPoolLayer {
   const void* input;
   const void* weight;  // (filters, 3, 3, channels)
   uint8_t* corners;    // which pixel of each window won, row by row; optional in the forward pass
+
+  // What is done to the input as it is read, if anything: a batch norm and a ReLU, or a scaling.
+  const PoolNormLayer* norm = nullptr;
+  const PixelScale* pixels = nullptr;
 
   // A tile is a pooling window.
   CATFAST_INLINE int64_t tile_rows() const { return height / 2; }

@@ -18,7 +18,7 @@ struct PoolNormLayer {
   // The pooled values and their corners. In evaluation without gradients, both are absent.
   void* pooled;
   uint8_t* corners;
-  // Only on the CPU: without it, `pooled` is the input, and `height` and `width` are twice its own.
+  // Only on the CPU: without it, the input is `pooled`, which another kernel has made.
   bool pools = true;
 
   CATFAST_INLINE int64_t rows() const { return images * (height / 2); }
@@ -41,7 +41,7 @@ struct PoolNormLayer {
 
 struct PoolNormJob : PoolNormLayer {
   const void* input;
-  void* output;
+  void* output;                      // on the CPU, without it only the statistics are found
   Buffer running_mean, running_var;  // optional in training
   double momentum, eps;
 

@@ -1,8 +1,9 @@
-// Batches of images, which the kernels take channels-last.
+// Batches of images, which the kernels take channels-last, and the arguments that go with them.
 #pragma once
 
 #include <array>
 
+#include "jobs/conv_pool.h"
 #include "ops/call.h"
 
 namespace catfast {
@@ -17,7 +18,6 @@ struct Batch {
     return {height * width * channels, 1, width * channels, channels};
   }
   Batch pooled() const { return {{sizes[0], sizes[1], sizes[2] / 2, sizes[3] / 2}}; }
-  Batch unpooled() const { return {{sizes[0], sizes[1], sizes[2] * 2, sizes[3] * 2}}; }
 
   Tensor empty(const Call& call, Dtype dtype) const {
     return call.empty(extents(), strides(), ElementType::of(dtype));
@@ -39,6 +39,31 @@ inline Batch checked_batch(const View& view) {
   CATFAST_REQUIRE(view.sizes.rank == 4 && view.sizes[1] > 0, view.name,
                   " must have shape (N, C, H, W), got ", view.sizes);
   return {{view.sizes[0], view.sizes[1], view.sizes[2], view.sizes[3]}};
+}
+
+inline View per_channel(const View& view, int64_t channels, const View& beside) {
+  view.require_floating().require_device_of(beside);
+  CATFAST_REQUIRE(view.sizes == Extents(&channels, 1), view.name, " has shape ", view.sizes,
+                  " but the input has ", channels, " channels");
+  CATFAST_REQUIRE(view.is_contiguous(), view.name, " must be contiguous");
+  return view;
+}
+
+inline Buffer checked_statistics(const View& view, int64_t channels) {
+  CATFAST_REQUIRE(view.numel == 2 * channels && view.is_contiguous(),
+                  "statistics must come from the forward pass, got shape ", view.sizes);
+  return view.input_buffer();
+}
+
+// All but the input's data. It copies a weight that is not channels-last.
+inline ConvPoolLayer checked_convolution(const Batch& input, const View& weight, Call& call) {
+  const auto [images, channels, height, width] = input.sizes;
+  const int64_t filters = checked_batch(weight).sizes[0];
+  CATFAST_REQUIRE(height >= 2 && width >= 2 && filters > 0,
+                  "pooling needs a filter and 2 x 2 pixels, got input of shape ", input.extents(),
+                  " and weight of shape ", weight.sizes);
+  const void* data = Batch{{filters, channels, 3, 3}}.data_of(weight, call);
+  return {images, height, width, channels, filters, weight.dtype(), nullptr, data};
 }
 
 }  // namespace catfast

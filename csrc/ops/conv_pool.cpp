@@ -15,21 +15,11 @@ struct Convolution {
 
   // Checks them, and makes channels-last copies where it must.
   ConvPoolLayer layer(Call& call) const {
-    const auto [count, channels, height, width] = images.sizes;
     CATFAST_REQUIRE(!is_narrow(input.dtype()), "input must be float32 or float64, got ",
                     input.type->name);
-    CATFAST_REQUIRE(height >= 2 && width >= 2 && filters.sizes[0] > 0,
-                    "pooling needs a filter and 2 x 2 pixels, got input of shape ", input.sizes,
-                    " and weight of shape ", weight.sizes);
-    const Batch wanted{{filters.sizes[0], channels, 3, 3}};
-    return {count,
-            height,
-            width,
-            channels,
-            filters.sizes[0],
-            input.dtype(),
-            images.data_of(input, call),
-            wanted.data_of(like_input(weight), call)};
+    ConvPoolLayer checked = checked_convolution(images, like_input(weight), call);
+    checked.input = images.data_of(input, call);
+    return checked;
   }
 
   const View& like_input(const View& view) const {
@@ -84,8 +74,12 @@ std::tuple<Tensor, Tensor> conv_pool_backward(const Tensor& output_grad, const T
 
 }  // namespace
 
+std::vector<Operator> conv_blocks_operators();
+
 std::vector<Operator> conv_pool_operators() {
   return {
+      conv_blocks_operators()[0],
+      conv_blocks_operators()[1],
       {"conv_pool_forward(Tensor input, Tensor weight, Tensor? bias, bool for_backward) "
        "-> (Tensor, Tensor)",
        TORCH_BOX(&conv_pool), Serves::kCpu},

@@ -11,29 +11,19 @@ Dtype compute_dtype(const View& batch) {
   return batch.dtype() == Dtype::kFloat64 ? Dtype::kFloat64 : Dtype::kFloat32;
 }
 
-View per_channel(const Tensor& tensor, const char* name, const View& batch) {
-  const View view = View(tensor, name).require_floating().require_device_of(batch);
-  CATFAST_REQUIRE(view.sizes == Extents(batch.sizes.values + 1, 1), name, " has shape ", view.sizes,
-                  " but the input has ", batch.sizes[1], " channels");
-  CATFAST_REQUIRE(view.is_contiguous(), name, " must be contiguous");
-  return view;
-}
-
 PoolNormLayer checked_layer(const Batch& input, const View& batch, const Tensor& weight,
-                            const Tensor& bias, bool training, bool pools) {
-  CATFAST_REQUIRE(pools || batch.device.is_cpu(), "only the CPU's kernel can leave the pool out");
+                            const Tensor& bias, bool training) {
   const auto [images, channels, height, width] = input.sizes;
   CATFAST_REQUIRE(height >= 2 && width >= 2,
                   "pooling needs at least 2 x 2 pixels, got input of shape ", input.extents());
-  PoolNormLayer layer{images,
-                      height,
-                      width,
-                      channels,
-                      batch.dtype(),
-                      training,
-                      per_channel(weight, "weight", batch).input_buffer(),
-                      per_channel(bias, "bias", batch).input_buffer()};
-  layer.pools = pools;
+  const PoolNormLayer layer{images,
+                            height,
+                            width,
+                            channels,
+                            batch.dtype(),
+                            training,
+                            per_channel({weight, "weight"}, channels, batch).input_buffer(),
+                            per_channel({bias, "bias"}, channels, batch).input_buffer()};
   CATFAST_REQUIRE(!training || layer.pixels() > 1,
                   "training needs more than one pooled value in each channel, got input of shape ",
                   input.extents());
@@ -41,35 +31,35 @@ PoolNormLayer checked_layer(const Batch& input, const View& batch, const Tensor&
 }
 
 // Returns the output, then what the backward pass needs: the pooled values, their corners and the
-// statistics. In evaluation without `for_backward`, or without `pools`, the first two of those hold
-// no images.
+// statistics. In evaluation without `for_backward`, the first two of those hold no images.
 std::tuple<Tensor, Tensor, Tensor, Tensor> pool_norm(const Tensor& input, const Tensor& weight,
                                                      const Tensor& bias,
                                                      const OptionalTensor& running_mean,
                                                      const OptionalTensor& running_var,
                                                      bool training, double momentum, double eps,
-                                                     bool for_backward, bool pools) {
+                                                     bool for_backward) {
   const View view(input, "input");
-  const Batch given = checked_batch(view), batch = pools ? given : given.unpooled();
-  PoolNormJob job{checked_layer(batch, view, weight, bias, training, pools)};
+  const Batch batch = checked_batch(view);
+  PoolNormJob job{checked_layer(batch, view, weight, bias, training)};
   CATFAST_REQUIRE(running_mean ? running_var.has_value() : training && !running_var,
                   "running_mean and running_var go together, and evaluation needs them");
   if (running_mean) {
-    job.running_mean = per_channel(*running_mean, "running_mean", view).output_buffer();
-    job.running_var = per_channel(*running_var, "running_var", view).output_buffer();
+    job.running_mean =
+        per_channel({*running_mean, "running_mean"}, job.channels, view).output_buffer();
+    job.running_var =
+        per_channel({*running_var, "running_var"}, job.channels, view).output_buffer();
   }
   job.momentum = momentum;
   job.eps = eps;
 
   Call call(view.device);
   Batch kept = batch.pooled();
-  if (!pools || (!training && !for_backward)) kept.sizes[0] = 0;
+  if (!training && !for_backward) kept.sizes[0] = 0;
   const int64_t statistics_sizes[] = {2, job.channels};
   const Tensor output = batch.pooled().empty(call, job.dtype), pooled = kept.empty(call, job.dtype);
   const Tensor corners = kept.empty(call, Dtype::kUInt8);
   const Tensor statistics = call.empty({statistics_sizes, 2}, compute_dtype(view));
-  job.input = given.data_of(view, call);
-  if (!pools) job.pooled = const_cast<void*>(job.input);
+  job.input = batch.data_of(view, call);
   job.output = output.mutable_data_ptr();
   job.statistics = {statistics.mutable_data_ptr(), compute_dtype(view)};
   if (kept.sizes[0] > 0) {
@@ -85,17 +75,14 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
                                                       const Tensor& pooled, const Tensor& corners,
                                                       const Tensor& statistics,
                                                       const Tensor& weight, const Tensor& bias,
-                                                      int64_t height, int64_t width, bool training,
-                                                      bool pools) {
+                                                      int64_t height, int64_t width,
+                                                      bool training) {
   const View view(pooled, "pooled");
-  const Batch given{{checked_batch(view).sizes[0], view.sizes[1], height, width}},
-      batch = pools ? given : given.unpooled();
-  PoolNormBackwardJob job{checked_layer(batch, view, weight, bias, training, pools)};
-  const View saved =
-      View(statistics, "statistics").require_dtype(compute_dtype(view)).require_device_of(view);
-  CATFAST_REQUIRE(saved.numel == 2 * job.channels && saved.is_contiguous(),
-                  "statistics must come from pool_norm_forward, got shape ", saved.sizes);
-  job.statistics = saved.input_buffer();
+  const Batch batch{{checked_batch(view).sizes[0], view.sizes[1], height, width}};
+  PoolNormBackwardJob job{checked_layer(batch, view, weight, bias, training)};
+  job.statistics = checked_statistics(
+      View(statistics, "statistics").require_dtype(compute_dtype(view)).require_device_of(view),
+      job.channels);
 
   Call call(view.device);
   const auto data = [&](const Tensor& tensor, const char* name, Dtype dtype) {
@@ -103,10 +90,10 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
     return const_cast<void*>(batch.pooled().data_of(checked, call));
   };
   job.pooled = data(pooled, "pooled", job.dtype);
-  if (pools) job.corners = static_cast<uint8_t*>(data(corners, "corners", Dtype::kUInt8));
+  job.corners = static_cast<uint8_t*>(data(corners, "corners", Dtype::kUInt8));
   job.output_grad = data(output_grad, "output_grad", job.dtype);
 
-  const Tensor input_grad = given.empty(call, job.dtype);
+  const Tensor input_grad = batch.empty(call, job.dtype);
   const Tensor weight_grad = call.empty({&job.channels, 1}, job.weight.dtype);
   const Tensor bias_grad = call.empty({&job.channels, 1}, job.bias.dtype);
   job.input_grad = input_grad.mutable_data_ptr();
@@ -122,12 +109,11 @@ std::tuple<Tensor, Tensor, Tensor> pool_norm_backward(const Tensor& output_grad,
 std::vector<Operator> pool_norm_operators() {
   return {
       {"pool_norm_forward(Tensor input, Tensor weight, Tensor bias, Tensor(a!)? running_mean, "
-       "Tensor(b!)? running_var, bool training, float momentum, float eps, bool for_backward, bool "
-       "pools=True) "
+       "Tensor(b!)? running_var, bool training, float momentum, float eps, bool for_backward) "
        "-> (Tensor, Tensor, Tensor, Tensor)",
        TORCH_BOX(&pool_norm)},
       {"pool_norm_backward(Tensor output_grad, Tensor pooled, Tensor corners, Tensor statistics, "
-       "Tensor weight, Tensor bias, SymInt height, SymInt width, bool training, bool pools=True) "
+       "Tensor weight, Tensor bias, SymInt height, SymInt width, bool training) "
        "-> (Tensor, Tensor, Tensor)",
        TORCH_BOX(&pool_norm_backward)},
   };

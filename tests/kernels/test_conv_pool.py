@@ -49,6 +49,7 @@ SHAPES = [
     (1, 1, 1, 2, 2),
     (7, 1, 16, 9, 11),
     (2, 3, 37, 70, 21),
+    (3, 4, 16, 6, 7),
     (13, 16, 32, 8, 8),
     (2, 5, 9, 67, 26),
     (1, 6, 4, 3, 260),
@@ -133,6 +134,19 @@ def test_the_module_replaces_torchs_two(real_device, weights, autocast):
         with torch.autocast(real_device, torch.bfloat16, enabled=autocast):
             found, wanted = ours(input), functional.max_pool2d(theirs(input), 2)
         torch.testing.assert_close(found, wanted, check_stride=len(input) == 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_sixteen_bits_are_summed_in_float32_and_rounded_once(dtype):
+    ours = [each.to(dtype).requires_grad_() for each in draw(2, 3, 5, 7, 8)]
+    theirs = [exact(each) for each in ours]
+    found, wanted = conv_pool(*ours), two_layers(*theirs)
+    torch.testing.assert_close(found, wanted.to(dtype))
+    upstream = torch.randn_like(found)
+    torch.testing.assert_close(
+        torch.autograd.grad(found, ours, upstream),
+        tuple(grad.to(dtype) for grad in torch.autograd.grad(wanted, theirs, upstream.double())),
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from catfast.nn import PoolNormReLU, pool_norm
-from catfast.ops.pool_norm import pool_norm_relu
+from catfast.nn import PoolNormReLU
 from tests.kernels.helpers import FLOATS, assert_near, exact, with_threads
 
 
@@ -71,18 +70,6 @@ def test_matches_torch_in_float64(kernel_device, shape, dtype, training):
 @pytest.mark.parametrize("training", [True, False])
 def test_batch_norms_options(device, options, training):
     check(channels_last((4, 5, 6, 7), device), training, **options)
-
-
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("shape", [(3, 5, 1, 1), (2, 3, 7, 9), (9, 24, 21, 18)], ids=str)
-def test_without_the_pool_matches_torch(cpu_kernels, monkeypatch, shape, dtype, training):
-    monkeypatch.setattr(nn, "MaxPool2d", nn.Identity)
-    monkeypatch.setattr(pool_norm, "pool_norm_relu", lambda *given: pool_norm_relu(*given, False))
-    check(channels_last(shape, "cpu", dtype), training)
-    if dtype == torch.float64 and shape[1] == 3:
-        test_gradcheck("cpu", training)
-        test_compiles_to_one_graph("cpu")
 
 
 def test_other_layouts(device):
