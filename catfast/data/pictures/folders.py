@@ -1,5 +1,6 @@
 """Photos labelled by their folders or names, with or without folders for the parts above."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from catfast.data.protocol import IMAGE
 from catfast.data.text import Coded, words
 from catfast.errors import CatfastError, listing
 
-USUAL_SIDE, _SMALLEST_SIDE = 64, 8
+USUAL_SIDE, _SMALLEST_SIDE, _LARGEST_SIDE = 64, 8, 128
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 
 
@@ -125,12 +126,13 @@ def _is_labelled(folder: Path) -> bool:
 
 
 def _default_side(paths: list[str]) -> int:
-    """Enlarging photos that are all small would add work and no detail."""
+    """More photos can teach finer detail. Enlarging small ones would add work and no detail."""
+    wanted = min(max(16 * round(math.sqrt(len(paths) / 30)), USUAL_SIDE), _LARGEST_SIDE)
     side = _SMALLEST_SIDE
     for path in sample(paths):
         side = max(side, longer_side(path))
-        if side >= USUAL_SIDE:
-            return USUAL_SIDE
+        if side >= wanted:
+            return wanted
     return side
 
 

@@ -60,7 +60,7 @@ class ImagePreprocessing(Preprocessing):
         return cls(height, width, channels, train.inputs.levels, measure_spans(train.inputs.pixels))
 
     def enlarged(self, side: int, train: Examples[Pictures], options: ReadOptions) -> Preprocessing:
-        was_reduced = options.image_size is None and self.height == USUAL_SIDE
+        was_reduced = options.image_size is None and self.height >= USUAL_SIDE
         can_gain = was_reduced and train.inputs.from_files
         return replace(self, height=side, width=side) if can_gain else self
 
