@@ -74,12 +74,8 @@ std::tuple<Tensor, Tensor> conv_pool_backward(const Tensor& output_grad, const T
 
 }  // namespace
 
-std::vector<Operator> conv_blocks_operators();
-
 std::vector<Operator> conv_pool_operators() {
   return {
-      conv_blocks_operators()[0],
-      conv_blocks_operators()[1],
       {"conv_pool_forward(Tensor input, Tensor weight, Tensor? bias, bool for_backward) "
        "-> (Tensor, Tensor)",
        TORCH_BOX(&conv_pool), Serves::kCpu},

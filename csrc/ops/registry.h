@@ -25,6 +25,7 @@ std::vector<Operator> adam_operators();
 std::vector<Operator> adam_8bit_operators();
 std::vector<Operator> augment_operators();
 std::vector<Operator> bce_operators();
+std::vector<Operator> conv_blocks_operators();
 std::vector<Operator> conv_pool_operators();
 std::vector<Operator> held_operators();
 std::vector<Operator> linear_bce_operators();
