@@ -27,10 +27,6 @@ VECTORISED = "loop vectorized|vectorized loop"
 LEFT_SCALAR = "couldn't vectorize loop|loop not vectorized"
 # Those that are repeated for each instruction set.
 TESTS = "baseline or avx2 or avx512"
-TEST_FILES = [
-    f"tests/kernels/test_{name}.py"
-    for name in ("adam", "augment", "bce", "conv_pool", "linear_bce", "pool_norm")
-]
 
 
 @dataclass(frozen=True)
@@ -120,7 +116,7 @@ def check(compiler: str, folder: Path) -> None:
         sys.exit("\n".join(faults))
     run("cmake", "--build", folder)
     path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
-    tested = run(sys.executable, "-m", "pytest", "-q", *TEST_FILES, "-k", TESTS, PYTHONPATH=path)
+    tested = run(sys.executable, "-m", "pytest", "-q", "tests/kernels", "-k", TESTS, PYTHONPATH=path)
     print(f"{version}: {len(list(hot_loops()))} hot loops vectorised; {tested.splitlines()[-1]}")
 
 

@@ -22,6 +22,7 @@ CHARTED = ("test_bce", "test_adam", "test_linear_bce", "test_estimator")
 SIDE_COLUMNS = {
     "DeepSpeedCPUAdam": "Over DeepSpeed",
     "catfast, eager": "Over its eager call",
+    "catfast, sparse targets": "Over its sparse targets",
     "catfast, plain float32": "Over its own float32",
     "textbook loop, float32": "Over the textbook loop",
 }

@@ -22,7 +22,9 @@ from catfast.nn.functional import linear_bce
 from catfast.ops.conv_blocks import can_fuse, conv_blocks
 from catfast.ops.pool_norm import pool_norm_relu
 
-_AUGMENTATION = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
+_POSES = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
+_SHIFTS = Augmentation(shift=0.125, colour=0.3)
+"""Turning and zooming blur a picture, and a small one has no detail to spare."""
 
 
 class NormReLU(nn.BatchNorm2d):
@@ -127,10 +129,11 @@ class ConvNet(Model):
 
 
 def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
-    halvings = int(math.log2(min(shape[:2])))
-    pooled_blocks = max(min(4, halvings), halvings - 2)
-    narrowest = 16 if count < 10_000 else 32
-    widths = tuple(narrowest * 2 ** min(block, 3) for block in range(max(4, pooled_blocks)))
+    halvings = math.log2(min(shape[:2]))
+    is_small = halvings < 5.5
+    blocks = max(4, round(halvings) - 2)
+    widths = tuple(min(128, (32 if is_small else 16) * 2**block) for block in range(blocks))
+    pooled_blocks = min(blocks, int(halvings))
 
     batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
     # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
@@ -139,7 +142,7 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
     # Pictures that repeat exactly are learnt by heart sooner.
     epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
     # Erasing pays only once the network has had time to learn pictures by heart.
-    augmentation = replace(_AUGMENTATION, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
+    augmentation = replace(_SHIFTS if is_small else _POSES, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
     return Recipe(
         Architecture("cnn", shape, widths, pooled_blocks, mirror),
         settings.optimizer or "adam",

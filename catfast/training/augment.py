@@ -35,8 +35,12 @@ class Augmenter:
         cos, sin = (turn * limits.turn).cos(), (turn * limits.turn).sin()
         # Positions run from -1 to 1 along both sides, so a true rotation needs their ratio.
         ratio = self.height / self.width
-        source_x = [scale_x * cos, -scale_y * sin * ratio, 2 * limits.shift * shift_x]
-        source_y = [scale_x * sin / ratio, scale_y * cos, 2 * limits.shift * shift_y]
+        shift_x, shift_y = limits.shift * shift_x, limits.shift * shift_y
+        if not (limits.turn or limits.zoom):  # Whole pixels then keep the picture sharp.
+            shift_x = (shift_x * self.width).round() / self.width
+            shift_y = (shift_y * self.height).round() / self.height
+        source_x = [scale_x * cos, -scale_y * sin * ratio, 2 * shift_x]
+        source_y = [scale_x * sin / ratio, scale_y * cos, 2 * shift_y]
 
         gain = 1 + limits.colour * contrast
         keep = torch.eye(self.channels).flatten()

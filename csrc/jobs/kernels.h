@@ -9,7 +9,6 @@
   X(adam_8bit, Adam8bitJob)                  \
   X(bce, BceJob)                             \
   X(linear_bce, LinearBceJob)                \
-  X(many_labels, ManyLabelsJob)              \
   X(pool_norm, PoolNormJob)                  \
   X(pool_norm_backward, PoolNormBackwardJob) \
   X(sparse_adam, SparseAdamJob)              \
@@ -17,10 +16,11 @@
   X(square_sum, SquareSumJob)
 
 // Those that only the CPU has. Their callers steer other devices around them.
-#define CATFAST_CPU_KERNELS(X) \
-  X(augment, AugmentJob)       \
-  X(conv_pool, ConvPoolJob)    \
-  X(conv_pool_backward, ConvPoolBackwardJob)
+#define CATFAST_CPU_KERNELS(X)               \
+  X(augment, AugmentJob)                     \
+  X(conv_pool, ConvPoolJob)                  \
+  X(conv_pool_backward, ConvPoolBackwardJob) \
+  X(many_labels, ManyLabelsJob)
 
 namespace catfast {
 
