@@ -21,6 +21,7 @@ from catfast.nn import ConvPool2d
 from catfast.nn.functional import linear_bce
 from catfast.ops.conv_blocks import can_fuse, conv_blocks
 from catfast.ops.pool_norm import pool_norm_relu
+from catfast.ops.private import has_hooks
 
 _POSES = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
 _SHIFTS = Augmentation(shift=0.125, colour=0.3)
@@ -70,10 +71,6 @@ class Blocks(nn.Sequential):
             else:
                 input = layer(input)
         return input
-
-
-def has_hooks(*modules: nn.Module) -> bool:
-    return any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in modules)
 
 
 class GlobalMax(nn.Module):

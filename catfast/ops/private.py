@@ -70,6 +70,10 @@ def is_step_watched(optimizer: Optimizer) -> bool:
     )
 
 
+def has_hooks(*modules: nn.Module) -> bool:
+    return any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in modules)
+
+
 def local_shard(tensor: Any) -> Tensor:
     """This rank's part of a DTensor. `to_local` may give a new view at each call."""
     return tensor._local_tensor

@@ -17,10 +17,9 @@ TorchLibraryHandle implement_operators(const char* dispatch_key, Serves which) {
 std::vector<Operator> operators() {
   std::vector<Operator> all;
   for (const auto& file :
-       {adam_operators(), adam_8bit_operators(), augment_operators(), bce_operators(),
-        conv_blocks_operators(), conv_pool_operators(), held_operators(), linear_bce_operators(),
-        many_labels_operators(), pool_norm_operators(), sparse_adam_operators(),
-        square_sum_operators()}) {
+       {adam_operators(), augment_operators(), bce_operators(), conv_blocks_operators(),
+        conv_pool_operators(), held_operators(), linear_bce_operators(), many_labels_operators(),
+        pool_norm_operators(), sparse_adam_operators(), square_sum_operators()}) {
     all.insert(all.end(), file.begin(), file.end());
   }
   return all;

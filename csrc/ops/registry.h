@@ -22,7 +22,6 @@ struct Operator {
 
 // A new file of operators is one more function here, and one more name in operators().
 std::vector<Operator> adam_operators();
-std::vector<Operator> adam_8bit_operators();
 std::vector<Operator> augment_operators();
 std::vector<Operator> bce_operators();
 std::vector<Operator> conv_blocks_operators();

@@ -102,6 +102,14 @@ def test_autocast_is_seen():
         assert private.is_any_autocast_enabled()
 
 
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward"])
+def test_a_modules_hooks_are_seen(kind):
+    module = nn.ReLU()
+    with getattr(module, f"register_{kind}_hook")(print):
+        assert private.has_hooks(nn.ReLU(), module)
+    assert not private.has_hooks(module)
+
+
 def test_hooks_and_the_profiler_are_seen():
     optimizer = torch.optim.SGD([torch.ones(1)])
     for register in (

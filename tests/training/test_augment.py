@@ -55,6 +55,11 @@ def test_shifts_and_zooms_reach_their_limits():
     assert zoomed.real.aminmax() == pytest.approx((8, 12.5), abs=0.2)
 
 
+def test_shifts_alone_are_by_whole_pixels():
+    offsets = torch.view_as_real(spot_offsets(shift=0.1))
+    torch.testing.assert_close(offsets, offsets.round(), rtol=0, atol=1e-3)
+
+
 def test_recolouring_keeps_grey_grey_and_red_red():
     images = torch.tensor([[[100, 100, 100], [200, 50, 50]]], dtype=torch.uint8).repeat(50, 1, 1, 1)
     grey, red = augmented(images, colour=0.3)[:, 0].unbind(1)
