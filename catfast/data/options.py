@@ -40,7 +40,8 @@ _TIME = "Tables: test on the latest rows, and validate on those just before."
 @dataclass(frozen=True, kw_only=True)
 class PictureOptions(Options):
     image_size: Annotated[
-        int | None, Option("N", "Resize pictures to N x N. [default: at most 64 for photos]", _SIDE)
+        int | None,
+        Option("N", "Resize pictures to N x N. [default: at most 128 for photos]", _SIDE),
     ] = None
     memory_budget: Annotated[float | str | None, Option("SIZE", _BUDGET, _SIZE, str)] = None
 

@@ -23,8 +23,8 @@ from catfast.ops.conv_blocks import can_fuse, conv_blocks
 from catfast.ops.pool_norm import pool_norm_relu
 from catfast.ops.private import has_hooks
 
-_POSES = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.3)
-_SHIFTS = Augmentation(shift=0.125, colour=0.3)
+_POSES = Augmentation(shift=0.1, turn=0.2, zoom=0.15, colour=0.5)
+_SHIFTS = Augmentation(shift=0.125, colour=0.5)
 """Turning and zooming blur a picture, and a small one has no detail to spare."""
 
 
@@ -127,25 +127,25 @@ class ConvNet(Model):
 
 def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: bool) -> Recipe:
     halvings = math.log2(min(shape[:2]))
-    is_small = halvings < 5.5
-    blocks = max(4, round(halvings) - 2)
-    widths = tuple(min(128, (32 if is_small else 16) * 2**block) for block in range(blocks))
+    blocks = max(3, round(halvings) - 2)
+    widths = (32, 64, 128) if blocks == 3 else (16, 32, 64, *[128] * (blocks - 3))
     pooled_blocks = min(blocks, int(halvings))
 
     batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
     # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
     small_pictures = count * max(1, shape[0] * shape[1] / 32**2)
-    passes = min(150, max(12, 8000 / math.sqrt(small_pictures)))
+    passes = min(150 if blocks == 3 else 90, max(12, 8000 / math.sqrt(small_pictures)))
     # Pictures that repeat exactly are learnt by heart sooner.
     epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
     # Erasing pays only once the network has had time to learn pictures by heart.
-    augmentation = replace(_SHIFTS if is_small else _POSES, mirror=mirror, erase=0.4 if epochs >= 40 else 0.0)
+    erase = 0.4 if epochs >= 40 else 0.0
+    augmentation = replace(_POSES if blocks > 4 else _SHIFTS, mirror=mirror, erase=erase)
     return Recipe(
         Architecture("cnn", shape, widths, pooled_blocks, mirror),
         settings.optimizer or "adam",
         epochs,
         batch_size,
-        peak_lr(3e-3, settings),
+        peak_lr(2e-3, settings),
         settings.seed,
         balanced=True,
         # Decay acts at every step, so a longer run needs less for the same total.

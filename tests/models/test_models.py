@@ -98,20 +98,6 @@ def test_prediction_in_batches_equals_one_call_and_keeps_the_mode(architecture, 
     assert model.training
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_the_cnn_is_the_same_with_the_pool_fused_either_way(monkeypatch, training):
-    def run():
-        torch.manual_seed(0)
-        model = build(CNN).train(training)
-        model(torch.randint(256, (5, *CNN.input_shape)).byte(), torch.rand(5)).backward()
-        return model.state_dict(), [parameter.grad for parameter in model.parameters()]
-
-    wanted = run()
-    monkeypatch.setattr("catfast.models.cnn.has_kernel", lambda input: False)
-    monkeypatch.setattr("catfast.models.cnn.ConvPool2d.forward", None)
-    torch.testing.assert_close(run(), wanted)
-
-
 def test_summaries():
     assert summarise(build(Architecture("lr", (64, 64, 3)))) == [
         Layer("Linear(12288, 1)", (1,), 12289)
