@@ -93,6 +93,8 @@ class ReadOptions(PictureOptions, FileOptions, ColumnOptions):
     """By default, made from `memory_budget`."""
     fitted: "Preprocessing | None" = None
     """That of the model which the data is for, once it is settled."""
+    resumed_side: int | None = None
+    """At which the run that is being resumed read its photos."""
 
     def __post_init__(self) -> None:
         from catfast.data.budget import Budget

@@ -156,6 +156,10 @@ class Preprocessing(Stored, ABC):
     def shape(self) -> tuple[int, ...]:
         """Of one example's features."""
 
+    def columns_beyond(self, shape: Sequence[int]) -> list[str]:
+        """Those that a model for this smaller shape did without, where the shape tells."""
+        return []
+
     def roles(self) -> np.ndarray | None:
         """The `Role` of each feature, if they differ in that way."""
         return None

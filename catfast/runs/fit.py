@@ -20,7 +20,13 @@ from catfast.reporting.results import best_model, run_facts, run_results
 from catfast.runs.experiment import Experiment, check_models
 from catfast.runs.folder import claim, write_run
 from catfast.runs.options import NEW_FOLDER, FitOptions
-from catfast.runs.resuming import ResumeState, identity, read_resume_state
+from catfast.runs.resuming import (
+    ResumeState,
+    experiment_like,
+    identity,
+    read_resume_state,
+    require_same,
+)
 from catfast.training import ranks
 from catfast.training.checkpoints import Checkpoints
 from catfast.training.observer import Observer
@@ -70,14 +76,19 @@ def fit(options: FitOptions) -> Run:
             place = None if options.out is NEW_FOLDER else Path(options.out).expanduser()
             claimed = claim(place, options.overwrite, options.resume)
             folder = ranks.by_first(lambda: stack.enter_context(claimed))
-        return _run(Experiment(options, reading, device, observer), folder, notices)
+        resumed = ResumeState()
+        if options.resume and folder:
+            resumed = ranks.by_first(lambda: read_resume_state(folder))
+        experiment = experiment_like(resumed, options, reading, device, observer)
+        return _run(experiment, folder, resumed, notices)
 
 
-def _run(experiment: Experiment, folder: Path | None, notices: list[str]) -> Run:
+def _run(
+    experiment: Experiment, folder: Path | None, resumed: ResumeState, notices: list[str]
+) -> Run:
     options, observer, run = experiment.options, experiment.observer, identity(experiment)
-    resumed = ResumeState()
     if options.resume and folder:
-        resumed = ranks.by_first(lambda: read_resume_state(folder, run, options.overwrite))
+        resumed = require_same(resumed, folder, run, options.overwrite)
         observer.notice(resumed.summary(folder))
     facts = run_facts(experiment.dataset, experiment.device, options.seed, run)
     observer.run_started(dict(facts))

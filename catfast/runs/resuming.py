@@ -2,27 +2,38 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from catfast.data.disk import blocks
+from catfast.data.options import ReadOptions
+from catfast.data.protocol import IMAGE, input_kind
 from catfast.data.sparse import SparseRows
 from catfast.errors import CatfastError, listing
+from catfast.models.kinds import kind_named
 from catfast.options import declared
 from catfast.runs.experiment import Experiment
 from catfast.runs.options import FitOptions
 from catfast.training import checkpoints, ranks
 from catfast.training.checkpoints import Snapshot
+from catfast.training.observer import Observer
 
 
 @dataclass(frozen=True)
 class ResumeState:
+    run: dict[str, Any] | None = None
+    """As `identity` gave it, if the folder holds a run."""
+    shape: Sequence[int] = ()
+    """Of one example, if it is recorded."""
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
     metrics: dict[str, Any] | None = None
-    """Present if the run had finished."""
+    """Present if the run had finished, and they can be read."""
+    is_finished: bool = False
 
     def summary(self, folder: Path) -> str:
         if self.metrics:
@@ -60,32 +71,57 @@ def identity(experiment: Experiment) -> dict[str, Any]:
     return json.loads(json.dumps(run, default=str))
 
 
-def read_resume_state(folder: Path, run: dict[str, Any], overwrite: bool) -> ResumeState:
-    """Refuses a folder that holds another run."""
+def read_resume_state(folder: Path) -> ResumeState:
     if (folder / checkpoints.FILE_NAME).exists():
-        saved, snapshots = checkpoints.decode(folder / checkpoints.FILE_NAME)
-        _require_same(folder, saved, run)
-        return ResumeState(snapshots)
+        run, snapshots = checkpoints.decode(folder / checkpoints.FILE_NAME)
+        networks = (snapshot.recipe.architecture for snapshot in snapshots.values())
+        shapes = (each.input_shape for each in networks if not kind_named(each.kind).photo_side)
+        return ResumeState(run, next(shapes, ()), snapshots)
     try:
         metrics = json.loads((folder / "metrics.json").read_bytes())
-        saved = metrics["run"]
+        return ResumeState(metrics["run"], metrics["data"]["shape"], {}, metrics, is_finished=True)
     except FileNotFoundError:
         return ResumeState()
     except (OSError, ValueError, KeyError, TypeError):
-        metrics, saved = None, {"options": {}, "data": {}}
-    # The run to be replaced, since its successor has saved nothing.
-    if overwrite and _differences(saved, run):
+        return ResumeState({"options": {}, "data": {}}, is_finished=True)
+
+
+def experiment_like(
+    earlier: ResumeState,
+    options: FitOptions,
+    reading: ReadOptions,
+    device: torch.device,
+    observer: Observer,
+) -> Experiment:
+    """What the user leaves open follows the earlier run, whatever the defaults are by now."""
+    if earlier.run is None or (earlier.is_finished and options.overwrite):
+        return Experiment(options, reading, device, observer)
+    options = replace(options, model=options.model or earlier.run["options"].get("model"))
+    if earlier.shape and input_kind(earlier.shape) == IMAGE:
+        reading = replace(reading, resumed_side=earlier.shape[0])
+    experiment = Experiment(options, reading, device, observer)
+    unused = experiment.dataset.preprocessing.columns_beyond(earlier.shape)
+    if unused and identity(experiment)["data"] != earlier.run["data"]:
+        del experiment
+        reading.notice(f"The earlier run did without {listing(unused, 20)}, as with --ignore.")
+        reading = replace(reading, ignore=[*reading.ignore, *unused])
+        return Experiment(options, reading, device, observer)
+    return experiment
+
+
+def require_same(
+    earlier: ResumeState, folder: Path, run: dict[str, Any], overwrite: bool
+) -> ResumeState:
+    """What there is to go on from. Refuses a folder that holds another run."""
+    if earlier.run is None or not (differences := _differences(earlier.run, run)):
+        return earlier
+    if overwrite and earlier.is_finished:  # The run to be replaced: its successor saved nothing.
         return ResumeState()
-    _require_same(folder, saved, run)
-    return ResumeState(metrics=metrics)
-
-
-def _require_same(folder: Path, saved: dict[str, Any], run: dict[str, Any]) -> None:
-    if differences := _differences(saved, run):
-        raise CatfastError(
-            f"Cannot resume the run in {folder}: {'; '.join(differences)}. Use that run's data "
-            "and options, or start a new run with another --out."
-        )
+    raise CatfastError(
+        f"Cannot resume the run in {folder}: {'; '.join(differences)}. Use that run's data, "
+        "options and release of catfast. To start again, give --overwrite in place of --resume, "
+        "or another --out."
+    )
 
 
 def _differences(saved: dict[str, Any], run: dict[str, Any]) -> list[str]:

@@ -19,7 +19,7 @@ from catfast.runs.options import NEW_FOLDER
 from catfast.training import checkpoints
 from catfast.training.observer import SilentObserver
 from catfast.training.step import Step
-from tests.data.samples import messages
+from tests.data.samples import messages, write_folders
 
 OPTIONS = {"epochs": 4, "batch_size": 8, "device": "cpu", "observer": SilentObserver()}
 STEPS = 4 * 6  # a model's, on the 44 pictures that are left for training
@@ -121,6 +121,40 @@ def test_a_tables_models_resume_bit_for_bit(steps, tmp_path):
     assert steps.taken == total
     for name in ("lr", "mlp"):
         assert (tmp_path / f"{name}.safetensors").read_bytes() == whole.models[name].to_bytes()
+
+
+def test_the_models_and_the_photos_size_follow_the_run(steps, tmp_path):
+    """As they must once the defaults are no longer those that it began with."""
+    options = OPTIONS | {"data": write_folders(tmp_path / "photos")}
+    began = {"model": "cnn", "image_size": 12}
+    whole = catfast.fit(**options, **began)
+    steps.actions[steps.taken + 3] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        catfast.fit(out=tmp_path / "run", **options, **began)
+    with pytest.raises(CatfastError, match=r"data is not the same.*--overwrite in place of"):
+        catfast.fit(out=tmp_path / "run", resume=True, image_size=16, **options)
+    for _ in ("unfinished", "finished"):
+        run = catfast.fit(out=tmp_path / "run", resume=True, **options)
+        assert (list(run.models), run.best.to_bytes()) == (["cnn"], whole.best.to_bytes())
+    run = catfast.fit(out=tmp_path / "run", resume=True, overwrite=True, **options)
+    assert (list(run.models), run.metrics["data"]["shape"]) == (["lr", "cnn"], [16, 16, 3])
+
+
+def visits():
+    """Made without a random generator. The first release left out the note and the day."""
+    rows = np.arange(120)
+    notes = [f"visit {n} went well{' indeed' * (n % 3)}" for n in rows]
+    days = (np.datetime64("2024-01-01") + rows * 7 % 113).astype(str)
+    return pa.table({"amount": rows * 37 % 101 / 4, "note": notes, "day": days, "y": rows % 2})
+
+
+def test_a_tables_checkpoint_of_the_first_release_resumes_with_its_own_options(steps, tmp_path):
+    stored = Path(__file__).parent / "checkpoints" / "version1_table.safetensors"
+    shutil.copy(stored, tmp_path / checkpoints.FILE_NAME)
+    options = OPTIONS | {"label": "y", "optimizer": "adam"}
+    run = catfast.fit(visits(), out=tmp_path, resume=True, **options)
+    assert steps.taken == 4 * 11 - 9
+    assert (list(run.models), run.best.preprocessing.feature_names()) == (["lr"], ["amount"])
 
 
 def test_after_kill_9(tmp_path):

@@ -161,7 +161,8 @@ def read_labelled_photos(
     source: str, found: list[str], labels: Coded, skipped: list[Skipped], options: ReadOptions
 ) -> Examples:
     fitted = options.fitted_to(IMAGE)
-    size = fitted.shape[:2] if fitted else (options.image_size or _default_side(found),) * 2
+    side = options.image_size or options.resumed_side
+    size = fitted.shape[:2] if fitted else (side or _default_side(found),) * 2
     levels = fitted.levels if fitted else measure_levels(found)
     pixels, unusable = read_photos(found, size, levels, options.budget)
     usable = np.flatnonzero([path not in unusable for path in found])

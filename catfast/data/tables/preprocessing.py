@@ -13,6 +13,8 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import TABLE, Evidence, Influence, Preprocessing, Reason, Role, Shown
 from catfast.data.sparse import SparseRows, side_by_side
 from catfast.data.tables.encoders import ENCODERS, DenseEncoder, Encoder, SparseEncoder
+from catfast.data.tables.encoders.categories import CategoryEncoder
+from catfast.data.tables.encoders.numbers import NumberEncoder
 from catfast.data.tables.encoders.texts import TextEncoder
 from catfast.data.tables.giveaways import giveaways
 from catfast.data.tables.groups import copied_rows, named_groups
@@ -213,6 +215,11 @@ class TablePreprocessing(Preprocessing):
     @property
     def shape(self) -> tuple[int]:
         return (sum(map(len, self._roles.values())),)
+
+    def columns_beyond(self, shape: Sequence[int]) -> list[str]:
+        plain = {e.name for e in self.columns if isinstance(e, NumberEncoder | CategoryEncoder)}
+        fits = tuple(shape) == (sum(len(self._roles[name]) for name in plain),)
+        return [name for name in self._roles if name not in plain] if fits else []
 
     @staticmethod
     def describe_shape(shape: Sequence[int]) -> str:
