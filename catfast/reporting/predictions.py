@@ -44,9 +44,15 @@ def predictions_csv(dataset: Dataset, outcomes: dict[str, Outcome]) -> str:
     return header + "\n" + "".join(in_order.tolist())
 
 
-def doubtful_labels(dataset: Dataset, outcome: Outcome) -> tuple[int, list[Doubt]]:
-    """How many labels the model could check, and those that it finds the least likely."""
-    by_row = _logits_by_row(dataset, outcome)
+def judges(outcomes: dict[str, Outcome], best: str) -> dict[str, Outcome]:
+    """Those that check the labels. Each model learns other wrong ones by heart, if it saw them."""
+    saw_them = "train" in outcomes[best].answers and not outcomes[best].folds
+    return outcomes if saw_them else {best: outcomes[best]}
+
+
+def doubtful_labels(dataset: Dataset, outcomes: dict[str, Outcome]) -> tuple[int, list[Doubt]]:
+    """How many labels the models could check, and the least likely by their mean logit."""
+    by_row = np.mean([_logits_by_row(dataset, each) for each in outcomes.values()], axis=0)
     checked, found = 0, []
     for part, rows in dataset.rows.items():
         logits = by_row[rows]

@@ -14,7 +14,7 @@ from catfast.data.protocol import Influence, Shown
 from catfast.metrics import Answers, losses, sigmoid
 from catfast.reporting import charts, summary
 from catfast.reporting.outcome import Outcome
-from catfast.reporting.predictions import doubtful_labels
+from catfast.reporting.predictions import doubtful_labels, judges
 from catfast.reporting.trade_off import trade_off
 
 _GALLERY_LENGTH = 8
@@ -31,8 +31,9 @@ def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[
     )
     environment.filters["data_url"] = _data_url
     answers = {name: outcome.answers[dataset.scored_part] for name, outcome in outcomes.items()}
-    best, miss_cost = metrics["best"], metrics["run"]["options"]["miss_cost"]
-    checked, doubts = doubtful_labels(dataset, outcomes[best])
+    miss_cost, judging = metrics["run"]["options"]["miss_cost"], judges(outcomes, metrics["best"])
+    checked, doubts = doubtful_labels(dataset, judging)
+    judge = " with ".join(judging)
     return environment.get_template("report.html").render(
         metrics=metrics,
         summary=summary,
@@ -47,7 +48,8 @@ def render_report(dataset: Dataset, outcomes: dict[str, Outcome], metrics: dict[
         },
         miss_cost=miss_cost,
         checked_labels=checked,
-        doubts=[_case(dataset, part, position, {best: p}) for part, position, p in doubts],
+        judge=judge,
+        doubts=[_case(dataset, part, position, {judge: p}) for part, position, p in doubts],
         loss_charts=[charts.loss_chart(name, o.trained.history) for name, o in outcomes.items()],
         weights={
             name: outcome.classifier.preprocessing.show_weights(

@@ -12,7 +12,7 @@ from catfast.metrics import Baseline, Scores, headline, majority_baseline, mean_
 from catfast.ops.info import kernels_in_use
 from catfast.reporting.comparisons import Comparison, compare
 from catfast.reporting.outcome import Outcome
-from catfast.reporting.predictions import doubtful_labels
+from catfast.reporting.predictions import doubtful_labels, judges
 
 
 class DataFacts(TypedDict):
@@ -116,7 +116,7 @@ def run_results(
         "best": best,
         "baseline": majority_baseline(answers[best], dataset.classes.names),
         "comparisons": compare(answers, measures[0]) if part != "train" else [],
-        "likely_wrong_labels": _wrong_labels(dataset, outcomes[best]),
+        "likely_wrong_labels": _wrong_labels(dataset, judges(outcomes, best)),
         "notices": notices,
     }
 
@@ -126,7 +126,8 @@ def best_model(models: Mapping[str, Mapping[str, Any]]) -> str:
 
     def loss(name: str) -> float:
         scores = models[name].get("cross_validation") or models[name]["validation"]
-        return scores["loss"] if scores else 0
+        # Unchecked, the mlp is too sure of what it learnt from a few rows.
+        return scores["loss"] if scores else name == "mlp"
 
     return min(reversed(list(models)), key=loss)
 
@@ -151,8 +152,8 @@ def _model_facts(outcome: Outcome, scored_part: str) -> ModelFacts:
     return {**facts, "history": [progress.to_dict() for progress in trained.history]}
 
 
-def _wrong_labels(dataset: Dataset, outcome: Outcome) -> list[WrongLabel]:
-    doubts, facts = doubtful_labels(dataset, outcome)[1], {}
+def _wrong_labels(dataset: Dataset, outcomes: dict[str, Outcome]) -> list[WrongLabel]:
+    doubts, facts = doubtful_labels(dataset, outcomes)[1], {}
     for part in {doubt.part for doubt in doubts}:  # Taking rows costs as much for one as for all.
         some = dataset.parts[part].take(np.array([d.position for d in doubts if d.part == part]))
         labels = (some.labels.values[code] for code in some.labels.codes)

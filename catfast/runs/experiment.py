@@ -127,8 +127,8 @@ class Experiment:
             features = dataset.features(preprocessing, reading)
         trained = self._train(name, dataset, features, checkpoints)
         scorer = scorer_for(trained.module.to(self.device))
-        # A table's models are quick and learn little by heart, so they can check the labels that
-        # they were trained on.
+        # A table's models are quick and, together, learn little by heart, so they can check the
+        # labels that they were trained on.
         runs_on_train = isinstance(scorer, TableScorer) or not can_validate(dataset)
         logits = {
             part: np.concatenate(ranks.in_shares(scorer.logits, features[part]))

@@ -106,6 +106,20 @@ def test_flipped_labels_lead_the_likely_wrong_ones(tmp_path, folds):
     assert list(map(int, re.findall(r">data row (\d+)<", section.partition("<h2>")[0]))) == named
 
 
+def test_flipped_labels_are_found_where_lr_learns_nothing():
+    features = np.random.default_rng(0).normal(size=(800, 2))
+    labels = features.prod(axis=1) > 0
+    flipped = np.flatnonzero(np.abs(features).min(axis=1) > 0.5)[:10]
+    labels[flipped] ^= True
+    listed = catfast.fit((features, labels)).metrics["likely_wrong_labels"]
+    assert {int(each["input"].rpartition(":")[2]) for each in listed[:10]} == set(flipped + 1)
+
+
+def test_with_nothing_held_out_lr_is_a_tables_best():
+    run = catfast.fit(rows(40, 0.5), test_size=0, validation_size=0)
+    assert (list(run.models), run.best.kind) == (["lr", "mlp"], "lr")
+
+
 @pytest.mark.parametrize("folds", [None, 5])
 def test_flipped_diagnoses_are_found(public_data, tmp_path, folds):
     with open(public_data / "tables/breast_cancer.csv", newline="") as file:
@@ -118,7 +132,7 @@ def test_flipped_diagnoses_are_found(public_data, tmp_path, folds):
             for number, (id, label, *rest) in enumerate(lines, 1)
         ]
         data = write_csv(tmp_path / "flipped.csv", [header, *changed])
-        run = catfast.fit(data, "lr", label="diagnosis", folds=folds)
+        run = catfast.fit(data, label="diagnosis", folds=folds)
         listed = run.metrics["likely_wrong_labels"]
         counts.append(len(flipped & {int(each["input"].rpartition(":")[2]) for each in listed}))
     print(counts)
