@@ -109,13 +109,23 @@ def test_words_categories_and_cycles_have_directions(mixed):
         e.name: e for e in model.preprocessing.influences(train, train.targets, model.evidence)
     }
     assert (found["note"].raising[0], found["note"].lowering[0]) == ("prize", "lunch")
-    assert found["shop"].raising == ["b"]
+    # The few rows of shop c, which has no effect, may lean either way.
+    assert (found["shop"].raising[0], found["shop"].lowering[0]) == ("b", "a")
 
     moments = [datetime(2024, 1, 1) + timedelta(minutes=97 * i) for i in range(500)]
     columns = {"when": moments, "y": [moment.weekday() == 6 for moment in moments]}
     model = fit(columns)
     assert influences(columns, model.evidence)["when (weekday)"][0] == ["Sunday"]
     assert str(model.reasons({"when": "2024-03-31"})[0][0]) == "when = 2024-03-31 (weekday)"
+
+
+def test_a_date_that_matters_by_being_there_is_a_reason():
+    days = [datetime(2024, 1, 1) + timedelta(int(n)) for n in np.arange(300) * 37 % 101]
+    ended = np.arange(300) % 3 == 0
+    model = fit(
+        {"end": [day if y else None for day, y in zip(days, ended, strict=True)], "y": ended}
+    )
+    assert str(model.reasons({"end": "2024-02-01"})[0][0]) == "end = 2024-02-01"
 
 
 def test_reasons_stay_text_in_a_page_and_a_spreadsheet(command):

@@ -59,6 +59,7 @@ def test_the_trend_ends_with_the_training_data():
     )
     never = read_dates([*MOMENTS, *[datetime(9999, 12, 31)] * 20], test=0, validation=0)
     assert encoded(never, MOMENTS[-1:])[0, 1] == pytest.approx(3**0.5)
+    assert np.array_equal(encoded(never, ["9999-12-31"]), encoded(never, [""]))
     names = read_dates(MOMENTS, time="when").preprocessing.feature_names()
     assert "when" not in names
     assert "when: weekday, sine 1" in names

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.data.samples import read
+from tests.data.samples import messages, read
 
 DRAW = np.random.default_rng(0)
 WHO = np.repeat(np.arange(40), 6)
@@ -113,6 +113,16 @@ def test_a_column_that_gives_the_answer_away_is_named(cells):
     giveaways = read_with("c", cells, CHANCE).giveaways
     assert list(giveaways) == ["c"]
     assert "of the 173 training rows" in giveaways["c"]
+
+
+@pytest.mark.parametrize(
+    ("forms", "clue"),
+    [(("{}", "{} (Refunded)"), "its word 'refunded'"), (("", "{}"), "whether it is blank")],
+)
+def test_so_is_a_text_with_a_telling_word_or_blank(forms, clue):
+    notes = [forms[y].format(text) for y, text in zip(CHANCE, messages(len(WHO))[0], strict=True)]
+    assert read_with("c", notes, CHANCE).giveaways["c"].startswith(f"{clue} alone gets")
+    assert not read_with("c", notes, ILL).giveaways
 
 
 def test_a_column_that_is_merely_good_is_not():

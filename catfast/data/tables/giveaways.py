@@ -1,16 +1,21 @@
 """Columns that alone all but decide the label, as one written after the outcome does."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from catfast.data.tables.columns import FEW_VALUES, value_codes
+from catfast.data.tables.ngrams import NO_WORD
 from catfast.data.tables.table import Table, is_text
+from catfast.errors import listing
 
 _FEWEST = 10
 """With fewer rows of a class, a column may separate them by chance."""
 _MOST_ERRORS = 0.06
 """As a share of the errors of always answering the larger class."""
-_TRIAL = 200
+_TRIAL, _CHARACTERS = 200, 2000
 
 
 def giveaways(parsed: Table, targets: np.ndarray) -> dict[str, str]:
@@ -23,8 +28,9 @@ def giveaways(parsed: Table, targets: np.ndarray) -> dict[str, str]:
     trial = np.concatenate([rows[:: len(rows) // count][:count] for rows in classes])
     found = {}
     for name, column in parsed.columns.items():
+        subject = "it"
         if is_text(column):
-            continue
+            subject, column = _best_clue(column, trial, targets[trial])
         if pa.types.is_timestamp(column.type):
             column = column.cast(pa.int64()).cast(pa.float64(), safe=False)
         if _errors(column.take(trial), targets[trial])[0] > 4 * _MOST_ERRORS * count:
@@ -32,8 +38,23 @@ def giveaways(parsed: Table, targets: np.ndarray) -> dict[str, str]:
         errors, lone = _errors(column, targets)
         if errors + lone <= _MOST_ERRORS * fewer:
             right = f"{len(targets) - errors:,} of the {len(targets):,} training rows"
-            found[name] = f"it alone gets {right} right."
+            found[name] = f"{subject} alone gets {right} right."
     return found
+
+
+def _best_clue(texts: pa.Array, trial: np.ndarray, labels: np.ndarray) -> tuple[str, pa.Array]:
+    """Being blank or holding some word, whichever tells the trial rows apart best."""
+    signs, sample = 2.0 * labels - 1, pc.utf8_slice_codeunits(texts.take(trial), 0, _CHARACTERS)
+    lists = pc.split_pattern_regex(pc.utf8_lower(sample), NO_WORD).to_pylist()
+    leads: Counter[str] = Counter()
+    for sign, words in zip(signs.tolist(), lists, strict=True):
+        leads.update(dict.fromkeys(filter(None, words or ()), sign))
+    word = max(leads, key=lambda each: abs(leads[each]), default="")
+    if abs(leads[word]) <= max(abs(signs @ np.asarray(sample.is_valid())), len(trial) / 3):
+        return "whether it is blank", texts.is_valid()
+    pattern = f"(^|{NO_WORD}){word}($|{NO_WORD})"
+    holds = pc.match_substring_regex(texts, pattern, ignore_case=True)
+    return f"its word {listing([word])}", holds.fill_null(False)
 
 
 def _errors(column: pa.Array, targets: np.ndarray) -> tuple[int, int]:

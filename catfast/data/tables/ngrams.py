@@ -27,7 +27,7 @@ _MOST_WORDS, _MOST_PAIRS, _MOST_GRAMS = 30_000, 20_000, 50_000
 _FEWEST_TEXTS = 2
 _CHARACTERS_FOR_GRAMS = 2_000_000
 _BYTES_A_BATCH = 1 << 21
-_NO_WORD = r"[^\pL\pM\pN]+"  # Python's \w would cut Devanagari at its vowel signs.
+NO_WORD = r"[^\pL\pM\pN]+"  # Python's \w would cut Devanagari at its vowel signs.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TYPESET = {"'": "\u2018\u2019", '"': "\u201c-\u201e", "-": "\u2010-\u2015", "": "\0"}
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
@@ -66,7 +66,7 @@ class Tokens:
     def words(self) -> tuple[pa.DictionaryArray, np.ndarray]:
         """The words of each different token in turn, and where each token's start."""
         tokens = pa.array(self._plain.split("\n")[: len(self.written)], pa.large_string())
-        lists = pc.split_pattern_regex(tokens, _NO_WORD)
+        lists = pc.split_pattern_regex(tokens, NO_WORD)
         is_word = pc.not_equal(lists.flatten(), "")
         starts = _kept(_starts(lists), is_word.to_numpy(zero_copy_only=False))
         return lists.flatten().filter(is_word).dictionary_encode(), starts

@@ -22,7 +22,7 @@ from catfast.schema import Schema
 
 _YEAR = 365.2425 * DAY
 _FARTHEST = 500 * _YEAR
-"""From 1970. A date such as 9999-12-31 stands for never, and would flatten the trend."""
+"""From 1970. A date such as 9999-12-31 stands for never, and counts as a blank."""
 _AMPLITUDE = 0.5
 
 
@@ -84,9 +84,8 @@ class DateEncoder(DenseEncoder):
     def fit(cls, parsed: Any, name: str) -> Encoder:
         order = parsed.units[name]
         seconds = times.read_moments(parsed, name, order, ()).seconds
-        present = seconds[~np.isnan(seconds)]
+        present = seconds[np.abs(seconds) < _FARTHEST]
         blank_share = 1 - len(present) / len(seconds)
-        present = present[np.abs(present) < _FARTHEST]
         if not len(present):
             return cls(name, order, (), (), blank_share)
         span = float(present.min()), float(present.max())
@@ -114,6 +113,9 @@ class DateEncoder(DenseEncoder):
     def roles(self) -> list[Role]:
         waves = [Role.WAVE] * sum(2 * _CYCLES[title].waves for title in self.cycles)
         return [Role.NUMBER] * bool(self.span) + waves + [Role.INDICATOR] * (self.blank_share > 0)
+
+    def average(self) -> list[float]:
+        return [self.blank_share * (role == Role.INDICATOR) for role in self.roles()]
 
     def parts(self) -> dict[str, int]:
         return {
@@ -144,7 +146,7 @@ class DateEncoder(DenseEncoder):
                 f"{table.source}: column {self.name!r} holds dates or times, but "
                 f"{_first_stray(table, self.name, stray)}."
             )
-        return seconds
+        return np.where(np.abs(seconds) < _FARTHEST, seconds, np.nan)
 
     def _features(self, table: Table, options: ReadOptions) -> Iterator[np.ndarray]:
         seconds = self._seconds(table, options)
