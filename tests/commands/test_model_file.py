@@ -16,14 +16,18 @@ from catfast.inference.model_file import decode, encode
 from catfast.inference.network import NetworkScorer
 
 STORED = Path(__file__).parent / "models"
+INPUTS = {"lr": "picture.png", "cnn": "picture.png", "table": "rows.csv", "mixed": "mixed_rows.csv"}
+"""The mixed models have a curve, a date, text, and a column of many categories."""
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in STORED.glob("version*")))
-@pytest.mark.parametrize("name", ["table", "lr", "cnn"])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    sorted((path.parent.name, path.stem) for path in STORED.glob("version*/*.safetensors")),
+)
 def test_models_of_every_format_version_give_the_answers_that_they_always_gave(version, name):
     recorded = json.loads((STORED / version / "answers.json").read_text())[name]
     model = catfast.load(STORED / version / f"{name}.safetensors")
-    inputs = STORED / "rows.csv" if name == "table" else STORED / "picture.png"
+    inputs = STORED / INPUTS[name.partition("_")[0]]
     np.testing.assert_allclose(model.predict_proba(inputs), recorded["probabilities"], atol=1e-5)
     assert model.predict(inputs).tolist() == recorded["labels"]
 

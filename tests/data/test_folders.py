@@ -4,6 +4,7 @@ import shutil
 import pytest
 from PIL import Image
 
+from catfast.data.pictures.folders import _default_side
 from catfast.errors import CatfastError
 from tests.data.samples import read, scene, write_folders
 
@@ -25,6 +26,14 @@ def test_photos_are_reduced_but_not_enlarged(tmp_path):
     scene().save(tmp_path / "cat/large.jpg")
     assert read(tmp_path)[0].preprocessing.shape == (64, 64, 3)
     assert read(tmp_path, image_size=96)[0].preprocessing.shape == (96, 96, 3)
+
+
+def test_more_photos_are_read_at_a_larger_size(tmp_path):
+    scene().save(large := str(tmp_path / "large.png"))
+    scene(70, 100).save(small := str(tmp_path / "small.png"))
+    sides = {10: 64, 607: 64, 608: 80, 1000: 96, 1687: 112, 1688: 128, 50_000: 128}
+    assert {count: _default_side([large] * count) for count in sides} == sides
+    assert _default_side([small] * 2000) == 100
 
 
 @pytest.mark.parametrize(

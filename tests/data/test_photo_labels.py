@@ -162,4 +162,6 @@ def test_a_model_is_scored_on_either_form(tmp_path):
     assert (scores["count"], scores["accuracy"]) == (24, 1)
     with pytest.warns(CatfastWarning, match="as listed in labels.csv"):
         assert model.evaluate(tmp_path / "new") == scores
-    assert model.evaluate(write_flat(tmp_path / "named", "{c}_{n}.png", seed=1)) == scores
+    # These photos sort in another order, in which their losses are summed.
+    named = model.evaluate(write_flat(tmp_path / "named", "{c}_{n}.png", seed=1))
+    assert named == scores | {"loss": pytest.approx(scores["loss"], rel=1e-6)}
