@@ -11,6 +11,7 @@ import numpy as np
 from catfast.data.array_files import ArrayFile, open_arrays
 from catfast.data.examples import Examples, Inputs, part_named
 from catfast.data.options import ReadOptions
+from catfast.data.pictures.photos import is_photo
 from catfast.data.pictures.pixels import Pictures
 from catfast.data.protocol import IMAGE
 from catfast.data.text import Coded, as_text, words
@@ -103,14 +104,21 @@ def from_arrays(
 
 
 def _as_inputs(inputs: Any, source: str, options: ReadOptions) -> Inputs:
-    """Two dimensions make a table, more make pictures."""
+    """Texts or two dimensions make a table, more make pictures."""
     if isinstance(inputs, Pictures):
         return inputs
+    if _are_texts(inputs):
+        inputs = np.fromiter(inputs, object)[:, None]
     if np.ndim(inputs) != 2:
         return _as_pictures(np.atleast_1d(inputs), source, options)
     from catfast.data.tables.frames import from_frame
 
     return from_frame(inputs, source)
+
+
+def _are_texts(inputs: Any) -> bool:
+    is_column = isinstance(inputs, list | tuple) or len(getattr(inputs, "shape", ())) == 1
+    return is_column and any(isinstance(each, str) and not is_photo(each) for each in inputs)
 
 
 def _as_pictures(array: Any, source: str, options: ReadOptions) -> Pictures:

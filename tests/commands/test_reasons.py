@@ -128,6 +128,12 @@ def test_a_date_that_matters_by_being_there_is_a_reason():
     assert str(model.reasons({"end": "2024-02-01"})[0][0]) == "end = 2024-02-01"
 
 
+def test_a_duration_is_shown_as_one():
+    minutes = np.arange(200) * 37 % 101
+    model = fit({"wait": [timedelta(minutes=n) for n in minutes.tolist()], "y": minutes > 50})
+    assert str(model.reasons({"wait": [timedelta(minutes=90)]})[0][0]) == "wait = 1:30:00"
+
+
 def test_reasons_stay_text_in_a_page_and_a_spreadsheet(command):
     name, word = '=A1;"<b>', "=<script>x</script>;=B1"
     rows = [[text.replace("prize", word), y] for text, y in zip(*messages(), strict=True)]

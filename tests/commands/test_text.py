@@ -14,6 +14,7 @@ import pytest
 
 import catfast
 from catfast.errors import CatfastError
+from tests.commands.test_model_file import STORED
 from tests.data.samples import messages, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::catfast.errors.CatfastWarning")
@@ -52,6 +53,25 @@ def test_a_list_of_messages(spam):
     assert model.predict([]).tolist() == []
     with pytest.raises(CatfastError, match="put it in a list"):
         model.predict("a prize " * 100)
+
+
+@pytest.mark.parametrize("form", ["list", "numpy", "pandas", "polars"])
+def test_training_on_texts_and_labels(form):
+    column = {"list": list, "numpy": np.array}.get(form) or pytest.importorskip(form).Series
+    data = tuple(map(column, messages()))
+    model = catfast.fit(data, "lr").best
+    assert model.predict(NEW).tolist() == ["spam", "ham", "spam"]
+    assert model.evaluate(data)["accuracy"] == 1
+
+
+def test_a_text_or_a_date_that_is_blank_throughout_is_noticed():
+    model, notices = catfast.load(STORED / "version2/mixed_lr.safetensors"), []
+    row = {"amount": 0, "shop": "a", "town": "t1", "when": None, "note": ""}
+    model.predict([row] * 5, notice=notices.append)
+    assert [each.partition(" is blank")[0] for each in notices] == [
+        "Column 'when'",
+        "Column 'note'",
+    ]
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])

@@ -107,6 +107,10 @@ def main_reasons(effects: Effects, is_positive: np.ndarray) -> list[list[Reason]
 
 
 def _cells(table: Table, name: str, rows: np.ndarray, options: ReadOptions) -> pa.Array:
-    texts = table.only(name, table.columns[name].take(rows)).texts(name).fill_null("")
+    cells = table.columns[name].take(rows)
+    if pa.types.is_duration(cells.type):  # Arrow would write its bare count.
+        spans = ("" if each is None else str(each) for each in cells.to_pylist())
+        cells = pa.array(spans, pa.string())
+    texts = table.only(name, cells).texts(name).fill_null("")
     texts = pc.replace_substring_regex(texts, r"(:\d\d)\.0+\b", r"\1")  # From typed times.
     return pc.if_else(are_blank(texts, options.missing), "", pc.utf8_trim_whitespace(texts))

@@ -99,6 +99,18 @@ class SparseEncoder(Encoder):
         """The column's features, some rows at a time."""
 
 
+def are_oddly_blank(blanks: int, rows: int, usual_share: float) -> bool:
+    """Whether all the rows are, which chance hardly explains."""
+    return blanks == rows and usual_share**rows < 0.001
+
+
+def notice_blanks(column: Any, blanks: int, table: Table, options: ReadOptions) -> None:
+    if table.is_new and are_oddly_blank(blanks, len(table), column.blank_share):
+        options.notice(
+            f"Column {column.name!r} is blank in every row, so the answers may be wrong."
+        )
+
+
 def weight_for(matrix: "csr_array", targets: np.ndarray) -> float:
     """The length to give these rows of about length 1, by how well they tell the classes apart.
 

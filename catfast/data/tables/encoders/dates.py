@@ -13,7 +13,7 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables import times
 from catfast.data.tables.columns import FEW_VALUES, RawColumn, Unusable
-from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities, notice_blanks
 from catfast.data.tables.table import Table
 from catfast.data.tables.times import DAY
 from catfast.data.text import Coded
@@ -151,6 +151,7 @@ class DateEncoder(DenseEncoder):
     def _features(self, table: Table, options: ReadOptions) -> Iterator[np.ndarray]:
         seconds = self._seconds(table, options)
         is_known, seconds = ~np.isnan(seconds), np.nan_to_num(seconds)
+        notice_blanks(self, int((~is_known).sum()), table, options)
         if self.span:  # The trend goes no further than training saw it go.
             share = (seconds.clip(*self.span) - self.span[0]) / np.ptp(self.span)
             yield (share - 0.5) * 12**0.5 * is_known

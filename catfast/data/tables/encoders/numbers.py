@@ -13,7 +13,7 @@ from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables import units
 from catfast.data.tables.columns import FEW_VALUES, SAMPLE, RawColumn, Unusable, unit_of
-from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities
+from catfast.data.tables.encoders.base import DenseEncoder, Encoder, Quantities, are_oddly_blank
 from catfast.data.tables.outliers import damped, find_bulk, find_codes
 from catfast.data.tables.table import Table, is_text
 from catfast.data.text import words
@@ -143,7 +143,7 @@ class NumberEncoder(DenseEncoder):
     def _doubt(self, present: np.ndarray, blank: np.ndarray) -> str | None:
         """How these values are unlike those of training, in words that suit any batch."""
         if not len(present):
-            is_odd = blank.all() and self.blank_share ** len(blank) < 0.001
+            is_odd = are_oddly_blank(int(blank.sum()), len(blank), self.blank_share)
             return "is blank in every row" if is_odd else None
         (low, high), least, most = self.span, present.min(), present.max()
         width = (high - low) or abs(high)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from catfast.data.options import ReadOptions
 from catfast.data.protocol import Role
 from catfast.data.tables.columns import RawColumn, Unusable, are_blank
-from catfast.data.tables.encoders.base import Encoder, SparseEncoder, weight_for
+from catfast.data.tables.encoders.base import Encoder, SparseEncoder, notice_blanks, weight_for
 from catfast.data.tables.ngrams import Tokens, Vocabulary, text_batches
 from catfast.data.tables.table import Table, in_threads
 from catfast.schema import Schema
@@ -34,9 +34,11 @@ class TextEncoder(SparseEncoder):
     """For each term, about how many of the `texts` held it."""
     texts: int
     scale: float
+    blank_share: float
 
     key, title, option = "texts", "text columns", "text"
     schema = Schema(name=str, vocabulary=Vocabulary, uses=tuple[int, ...], texts=int, scale=float)
+    schema.update(blank_share=float)
 
     def __post_init__(self) -> None:
         if len(self.uses) != len(self.vocabulary):
@@ -61,7 +63,8 @@ class TextEncoder(SparseEncoder):
         count = -(-len(texts) * _BYTES_TO_LEARN_FROM // texts.nbytes)
         known = texts.take(order[:count]).unique()  # Copies do not make a term common.
         vocabulary, uses = Vocabulary.of(Tokens(known))
-        unscaled = cls(name, vocabulary, tuple(uses.astype(int).tolist()), len(known), 1.0)
+        counts, blank_share = tuple(uses.astype(int).tolist()), texts.null_count / len(texts)
+        unscaled = cls(name, vocabulary, counts, len(known), 1.0, blank_share)
 
         most = min(_TRIAL_ROWS, max(200, count // 16))
         trial = np.concatenate([order[targets[order] == label][:most] for label in (0, 1)])
@@ -80,7 +83,9 @@ class TextEncoder(SparseEncoder):
         def features(texts: pa.Array) -> "csr_array":
             return self.weigh(self.vocabulary.count(Tokens(texts)))
 
-        return in_threads(features, text_batches(self.parse(table, self.name, options)))
+        texts = self.parse(table, self.name, options)
+        notice_blanks(self, texts.null_count, table, options)
+        return in_threads(features, text_batches(texts))
 
     def weigh(self, counts: "csr_array") -> "csr_array":
         """TF-IDF, in place. Rows are brought only half way to one length, which tells something."""
