@@ -79,7 +79,7 @@ def test_a_linear_models_evidence_is_its_terms():
     weights = {"linear.weight": [[2.0, -1.0]], "linear.bias": [5.0], "centre": [1.0, 1.0]}
     scorer = LinearScorer(Architecture("lr", (2,)), {k: np.array(v) for k, v in weights.items()})
     evidence = scorer.evidence(np.array([[2.0, 4.0]] * 2), np.array([True, False]))
-    assert evidence.tolist() == [[2, -3], [-2, 3]]
+    assert evidence.tolist() == [[4, -4], [-4, 4]]  # Beside a row of zeros, whatever the centre.
 
 
 def test_the_report_shows_each_models_heat(photo_run, table_run):

@@ -45,7 +45,7 @@ def test_output_to_a_full_disk_is_one_message(table, table_run):
 
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])
 def test_want_of_memory_is_one_message(command, monkeypatch, table, allocate):
-    monkeypatch.setattr("catfast.runs.fit.Experiment", lambda *_: allocate(2**60))
+    monkeypatch.setattr("catfast.runs.resuming.Experiment", lambda *_: allocate(2**60))
     (message,) = command("train", "--data", table, status=1).err.splitlines()
     assert message.startswith("Error: Out of memory")
 
