@@ -14,14 +14,15 @@ import catfast
 from benchmarks import pictures, textbook
 
 MODELS = ("majority", "textbook-lr", "textbook-cnn", "lr", "cnn", "pretrained")
+PHOTOS = "pets_128"
+"""It has no test split, so each seed holds out a tenth. Only catfast's models read it."""
 
 
 def run(folder, data, model, seed):
     """The test accuracy, and the seconds that training took."""
     if not model.startswith(("textbook", "majority")):
-        results = catfast.fit(folder / data, model, seed=seed, device="cpu").metrics["models"][
-            model
-        ]
+        fitted = catfast.fit(folder / data, model, seed=seed, device="cpu", test_size=0.1)
+        results = fitted.metrics["models"][model]
         return results["test"]["accuracy"], results["seconds"]
     train, test = (pictures.read(folder, data, part) for part in ("train", "test"))
     if model == "majority":
@@ -35,7 +36,7 @@ def run(folder, data, model, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of the public data")
-    parser.add_argument("--data", nargs="+", choices=pictures.SETS, default=pictures.SETS)
+    parser.add_argument("--data", nargs="+", choices=(*pictures.SETS, PHOTOS), default=pictures.SETS)
     parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()

@@ -65,7 +65,7 @@ def test_a_saved_model_predicts_without_its_source(timm, tmp_path, name, optimiz
 
     restored = build(Architecture.from_dict(trained.module.architecture.to_dict()))
     restored.load_state_dict(trained.module.state_dict())
-    loss = restored.eval()(*validation).item()
+    loss = restored.eval()(validation.inputs, validation.labels).item()
     assert loss == pytest.approx(trained.history[-1].validation_loss, rel=1e-3)
     assert accuracy(dataclasses.replace(trained, module=restored), validation) > 0.9
     assert summarise(restored)[0].name == f"{name} (frozen)"

@@ -35,7 +35,7 @@ def test_arrows_placed_anywhere_are_learnt_by_default():
 
 @pytest.mark.parametrize(("count", "side"), [(60, 12), (60, 64), (1000, 32)])
 def test_direction_counts_only_if_it_goes_with_the_class(count, side):
-    images, labels = arrows(count, side)
+    images, labels, _ = arrows(count, side)
     assert orientation_matters(images, labels)
     assert not orientation_matters(images, torch.arange(count) // 2 % 2)
     assert not orientation_matters(images.transpose(1, 2), labels)  # Up or down.
@@ -91,6 +91,6 @@ def test_chance_is_not_taken_for_orientation(count):
 
 
 def test_a_lopsidedness_that_both_classes_share_does_not_count():
-    images, labels = patches()
+    images, labels, _ = patches()
     images[:, :, 0] = 0
     assert not orientation_matters(images, labels)
