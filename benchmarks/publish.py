@@ -4,7 +4,8 @@
 
 merges a run into docs/results/NAME.json, and then rewrites docs/speedups.svg and whatever stands
 between `<!-- results: NAME TOPIC... -->` and `<!-- end -->` in the docs. A topic is the stem of a
-benchmark's file.
+benchmark's file. Runs named NAME-SETTING time the peers in other settings, and the tables show the
+lowest speed-up among them. The run named avx2 gets a column beside those of cpu.
 """
 
 import json
@@ -17,7 +18,7 @@ from xml.sax.saxutils import escape
 from benchmarks.records import Comparison, Timing, duration, megabytes
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-CHARTED = ("test_bce", "test_adam", "test_linear_bce", "test_estimator")
+CHARTED = ("test_bce", "test_many_labels", "test_adam", "test_adam_8bit", "test_sparse_adam")
 # Candidates that get a column of their own, and do not count as the fastest peer.
 SIDE_COLUMNS = {
     "DeepSpeedCPUAdam": "Over DeepSpeed",
@@ -29,8 +30,11 @@ SIDE_COLUMNS = {
 
 
 def saved(name: str) -> list[Comparison]:
-    results = json.loads((DOCS / "results" / f"{name}.json").read_text())
-    return [Comparison.from_dict(each) for each in results["comparisons"]]
+    by_work: dict[str, Comparison] = {}
+    for path in sorted((DOCS / "results").glob(f"{name}*.json")):
+        for each in map(Comparison.from_dict, json.loads(path.read_text())["comparisons"]):
+            by_work[each.work] = min(each, by_work.get(each.work, each), key=speedup)
+    return list(by_work.values())
 
 
 def merge(name: str, source: Path) -> None:
@@ -50,14 +54,20 @@ def fastest_peer(comparison: Comparison) -> Timing:
     return min(peers, key=lambda timing: timing.median)
 
 
-def cells(comparison: Comparison) -> dict[str, str]:
+def speedup(comparison: Comparison) -> float:
+    return comparison.speedup_over(fastest_peer(comparison))
+
+
+def cells(comparison: Comparison, with_avx2: Comparison | None) -> dict[str, str]:
     ours, peer = comparison.timings[0], fastest_peer(comparison)
     row = {
         "Work": comparison.work,
         "catfast": duration(ours.median),
         "Fastest peer": f"{peer.name}, {duration(peer.median)}",
-        "Speed-up": f"**{comparison.speedup_over(peer):.2f}×**",
+        "Speed-up": f"**{speedup(comparison):.2f}×**",
     }
+    if with_avx2:
+        row["Both with AVX2"] = f"{speedup(with_avx2):.2f}×"
     for timing in comparison.timings:
         if timing.name in SIDE_COLUMNS:
             row[SIDE_COLUMNS[timing.name]] = f"{comparison.speedup_over(timing):.2f}×"
@@ -71,7 +81,8 @@ def cells(comparison: Comparison) -> dict[str, str]:
 def table(name: str, topics: list[str]) -> str:
     # Augmentation is compared with the step that it is part of, which is no peer.
     chosen = [c for c in saved(name) if c.topic in topics and not c.work.startswith("augmentation")]
-    rows = [cells(comparison) for comparison in chosen]
+    with_avx2 = {each.work: each for each in saved("avx2") if name == "cpu"}
+    rows = [cells(comparison, with_avx2.get(comparison.work)) for comparison in chosen]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -91,13 +102,13 @@ def chart(comparisons: list[Comparison]) -> str:
         parts.append(f'<path d="M{x} {top - 4}V{bottom}" stroke="#ccc"/>')
         parts.append(f'<text x="{x}" y="{top - 9}" text-anchor="middle">{2**doublings}×</text>')
     for index, comparison in enumerate(comparisons):
-        speedup = comparison.speedup_over(fastest_peer(comparison))
-        y, length = top + index * pitch, math.log2(speedup) * per_doubling
+        ratio = speedup(comparison)
+        y, length = top + index * pitch, math.log2(ratio) * per_doubling
         label = escape(comparison.work)
         parts += [
             f'<text x="{left - 30}" y="{y + 11}" text-anchor="end">{label}</text>',
             f'<path d="M{left} {y + 7}h{length:.1f}" stroke="#2a6fb0" stroke-width="12"/>',
-            f'<text x="{left + max(length, 0) + 5:.1f}" y="{y + 11}">{speedup:.1f}×</text>',
+            f'<text x="{left + max(length, 0) + 5:.1f}" y="{y + 11}">{ratio:.1f}×</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
 
@@ -114,7 +125,7 @@ def main(name: str, source: str = ".benchmarks/catfast.json") -> None:
             )
         )
     charted = [each for topic in CHARTED for each in saved("cpu") if each.topic == topic]
-    variants = ("pos_weight", "bfloat16")
+    variants = ("pos_weight", "bfloat16", "autocast", "derivative")
     (DOCS / "speedups.svg").write_text(
         chart([c for c in charted if not any(v in c.work for v in variants)])
     )

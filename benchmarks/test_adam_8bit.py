@@ -13,7 +13,8 @@ LIBRARIES = ("bitsandbytes", "torchao")
 
 
 @pytest.mark.parametrize("model", ["0.5 M in 10 tensors", "50 M in 12 tensors"])
-def test_adam_8bit(compare, device, model):
+def test_adam_8bit(compare, device, model, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # bitsandbytes would download a kernel
     forms = {
         "catfast": lambda params: catfast.optim.Adam(params, state_bits=8),
         "torch fused": lambda params: torch.optim.Adam(params, fused=True),

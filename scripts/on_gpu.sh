@@ -63,7 +63,7 @@ mkdir -p "$out"
 stages=()
 for stage in "$@"; do
   if [ "$stage" = benchmark ]; then
-    stages+=(benchmark:{bce,adam,linear_bce,pool_norm,training})
+    stages+=(benchmark:{bce,adam,adam_8bit,sparse_adam,linear_bce,many_labels,pool_norm,training})
   else
     stages+=("$stage")
   fi
