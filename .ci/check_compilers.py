@@ -116,7 +116,9 @@ def check(compiler: str, folder: Path) -> None:
         sys.exit("\n".join(faults))
     run("cmake", "--build", folder)
     path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
-    tested = run(sys.executable, "-m", "pytest", "-q", "tests/kernels", "-k", TESTS, PYTHONPATH=path)
+    tested = run(
+        sys.executable, "-m", "pytest", "-q", "tests/kernels", "-k", TESTS, PYTHONPATH=path
+    )
     print(f"{version}: {len(list(hot_loops()))} hot loops vectorised; {tested.splitlines()[-1]}")
 
 

@@ -44,7 +44,8 @@ SANITIZERS = {
     "address": Sanitizer(
         "-O1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all",
         "libasan.so",
-        f"not plain and not cuda and ({BOUNDS} or malformed or (pool or blocks) and matches and not float64-)",
+        f"not plain and not cuda and ({BOUNDS} or malformed"
+        " or (pool or blocks) and matches and not float64-)",
         (
             Fault(
                 "an off-by-one tail",

@@ -36,7 +36,9 @@ def run(folder, data, model, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of the public data")
-    parser.add_argument("--data", nargs="+", choices=(*pictures.SETS, PHOTOS), default=pictures.SETS)
+    parser.add_argument(
+        "--data", nargs="+", choices=(*pictures.SETS, PHOTOS), default=pictures.SETS
+    )
     parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
