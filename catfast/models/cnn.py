@@ -131,9 +131,9 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
     widths = (32, 64, 128) if blocks == 3 else (16, 32, 64, *[128] * (blocks - 3))
     pooled_blocks = min(blocks, int(halvings))
 
-    batch_size = min(count, settings.batch_size or (32 if count < 1000 else 64))
+    batch_size = min(count, settings.batch_size or (32 if count < 5000 else 64))
     # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
-    small_pictures = count * max(1, shape[0] * shape[1] / 32**2)
+    small_pictures = count * max(1, shape[0] * shape[1] / 32**2) ** 0.8
     passes = min(150 if blocks == 3 else 90, max(12, 8000 / math.sqrt(small_pictures)))
     # Pictures that repeat exactly are learnt by heart sooner.
     epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
@@ -149,7 +149,7 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
         settings.seed,
         balanced=True,
         # Decay acts at every step, so a longer run needs less for the same total.
-        weight_decay=min(1.0, 1500 * batch_size / (epochs * count)),
+        weight_decay=min(0.4, 4000 * batch_size / (epochs * count)),
         label_smoothing=0.1,
         augmentation=augmentation if settings.augment else None,
     )

@@ -49,8 +49,9 @@ def bce_plain(
 ) -> Tensor:
     if not is_traced():
         _check(input, target, weight, pos_weight)
-    pos_scale, smoothing, gamma, *alphas = options or (1.0, 0.0, 0.0)
-    ignored_target = [alphas.pop()] if has_ignored_target(options) else []
+    pos_scale, smoothing, gamma, *_ = options or (1.0, 0.0, 0.0)
+    alphas = options[3:5] if len(options) >= 5 else ()
+    ignored_target = options[-1:] if has_ignored_target(options) else ()
     wide = result_dtype(input, target, True)
     logit, yes = input.to(wide), target.to(wide)
     if ignored_target:
