@@ -71,12 +71,11 @@ __device__ __forceinline__ double update(const Prepared<float>& item, int64_t be
   const double squares = square_sum_of(grads);
 
   reach = warp_sum(reach);
-  if (threadIdx.x % kWarp == 0) {
-    shared = Windows::around(reach);
-    if (places.length > 0) codes.set(0, shared);
-  }
+  if (threadIdx.x % kWarp == 0) shared = Windows::around(reach);
   __syncthreads();
   const Windows after = shared;
+  // After the barrier, since a shuffle does not order it behind the other lanes' reads.
+  if (threadIdx.x % kWarp == 0 && places.length > 0) codes.set(0, after);
 #pragma unroll
   for (int k = 0; k < kPacks * N; ++k) {
     int32_t first_code, second_code;
