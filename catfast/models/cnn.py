@@ -140,16 +140,17 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
     # Erasing pays only once the network has had time to learn pictures by heart.
     erase = 0.4 if epochs >= 40 else 0.0
     augmentation = replace(_POSES if blocks > 4 else _SHIFTS, mirror=mirror, erase=erase)
+    steps = epochs * count / batch_size
     return Recipe(
         Architecture("cnn", shape, widths, pooled_blocks, mirror),
         settings.optimizer or "adam",
         epochs,
         batch_size,
-        peak_lr(2e-3, settings),
+        peak_lr(min(5e-3, max(2e-3, 4.5 / steps)), settings),
         settings.seed,
         balanced=True,
         # Decay acts at every step, so a longer run needs less for the same total.
-        weight_decay=min(0.4, 4000 * batch_size / (epochs * count)),
+        weight_decay=min(0.4, 4000 / steps),
         label_smoothing=0.1,
         augmentation=augmentation if settings.augment else None,
     )

@@ -51,7 +51,7 @@ def test_the_heat_lies_on_the_object_that_decides(kind, request):
     if kind == "pretrained":
         request.getfixturevalue("downloaded")
     data = squares(32 if kind == "pretrained" else 128, 0)[:2]
-    model = catfast.fit(data, model=kind, epochs=12, test_size=0, device="cpu").best
+    model = catfast.fit(data, model=kind, epochs=24, test_size=0, device="cpu").best
     assert model.scorer.architecture.mirror == (kind != "pretrained")
     pixels, labels, centres = squares(10, 1)
     batch, probabilities = next(model.stream(pixels, ReadOptions()))

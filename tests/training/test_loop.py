@@ -80,8 +80,10 @@ def test_the_callers_data_and_random_state_are_left_alone(mode):
 
 @pytest.mark.parametrize(("kind", "optimizer"), [("lr", "adam"), ("lr", "lbfgs"), ("cnn", "adam")])
 def test_a_rare_class_of_pictures_is_found_as_often_as_the_common_one(kind, optimizer):
-    epochs = 8 if kind == "cnn" else 15  # Any longer, and it learns the rare pictures by heart.
-    trained = train(kind, patches(1000, positives=0.1, lift=12), optimizer=optimizer, epochs=epochs)
+    count, epochs = (5000, 3) if kind == "cnn" else (1000, 15)  # It learns 100 pictures by heart.
+    trained = train(
+        kind, patches(count, positives=0.1, lift=12), optimizer=optimizer, epochs=epochs
+    )
     recalls = [accuracy(trained, patches(300, positives=p, seed=1, lift=12)) for p in (0, 1)]
     assert min(recalls) > 0.55
 

@@ -49,10 +49,10 @@ def test_real_photos_keep_their_mirroring(public_data, name):
 
 
 def test_more_pictures_get_more_steps_fewer_epochs_and_less_decay():
-    counts = (200, 5000, 50_000)
+    counts = (200, 10_000, 50_000)
     few, some, many = (cnn_recipe((32, 32, 3), n, Settings(), mirror=True) for n in counts)
     assert few.epochs > some.epochs > many.epochs
-    assert few.epochs * 200 < some.epochs * 5000 < many.epochs * 50_000
+    assert few.epochs * 200 < some.epochs * 10_000 < many.epochs * 50_000
     assert few.weight_decay > some.weight_decay > many.weight_decay
 
 
