@@ -1,11 +1,12 @@
 """Builds catfast with each given C++ compiler, reads what it vectorised, and runs the kernel tests.
 
-    python .ci/check_compilers.py g++-11 clang++
+    python .ci/check_compilers.py [--no-tests] g++-11 clang++
 
 For AVX2 and AVX-512, it fails if a compiler reports a marked loop of csrc/cpu as left scalar, or
 turns a formula on `Vectors` into scalar instructions. A file of kernels must have one or the other.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -96,7 +97,7 @@ def run(*command: object, **variables: str) -> str:
     return done.stdout
 
 
-def check(compiler: str, folder: Path) -> None:
+def check_vectors(compiler: str, folder: Path) -> None:
     version = run(compiler, "--version").splitlines()[0]
     run(
         *("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release"),
@@ -114,15 +115,25 @@ def check(compiler: str, folder: Path) -> None:
         faults += [f"{version}, {target}: {fault}" for fault in found]
     if faults:
         sys.exit("\n".join(faults))
+    print(f"{version}: {len(list(hot_loops()))} hot loops vectorised")
+
+
+def run_tests(folder: Path) -> None:
     run("cmake", "--build", folder)
     path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
     tested = run(
         sys.executable, "-m", "pytest", "-q", "tests/kernels", "-k", TESTS, PYTHONPATH=path
     )
-    print(f"{version}: {len(list(hot_loops()))} hot loops vectorised; {tested.splitlines()[-1]}")
+    print(tested.splitlines()[-1])
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("compilers", nargs="+")
+    parser.add_argument("--no-tests", action="store_true", help="for a build tested elsewhere")
+    options = parser.parse_args()
+    for name in options.compilers:
         with tempfile.TemporaryDirectory() as scratch:
-            check(name, Path(scratch))
+            check_vectors(name, Path(scratch))
+            if not options.no_tests:
+                run_tests(Path(scratch))
