@@ -47,7 +47,8 @@ def find_photos(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str
     if real in above:
         return
     folders, files = visible_entries(folder)
-    yield from (os.path.join(folder, name) for name in files if is_photo(name))
+    start = os.path.join(folder, "")
+    yield from (start + name for name in files if is_photo(name))
     for name in folders:
         yield from find_photos(os.path.join(folder, name), (*above, real))
 

@@ -21,6 +21,8 @@ _MOST_WORKERS = 16
 _FEWEST_FOR_PROCESSES = 500
 _PYTHON_SECONDS = 1e-4
 """About how long a photo holds the interpreter's lock, during which other threads wait."""
+_MOST_TRIALS, _TRIAL_SECONDS = 32, 0.005
+"""The first few photos take up to ten times as long as the rest."""
 _TASK_SECONDS = 0.02
 _LONGEST_TASK = 256
 
@@ -36,9 +38,14 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
         return
     threads_would_queue = False
     if len(first) == _FEWEST_FOR_PROCESSES:
-        trials = [_timed_map(function, [item]) for item in islice(items, 3)]
-        yield from (results[0] for results, _ in trials)
-        threads_would_queue = min(seconds for _, seconds in trials) < workers * _PYTHON_SECONDS
+        trials: list[float] = []
+        for item in islice(items, _MOST_TRIALS):
+            results, seconds = _timed_map(function, [item])
+            yield from results
+            trials.append(seconds)
+            if sum(trials[2:]) > _TRIAL_SECONDS:
+                break
+        threads_would_queue = min(trials) < workers * _PYTHON_SECONDS
     pool = _processes(workers) if threads_would_queue else ThreadPoolExecutor(workers)
     pending: deque[Future[tuple[list[Result], float]]] = deque()
     length = 1
