@@ -1,6 +1,6 @@
 """From whatever the user names as data to a reader for each of its parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -37,7 +37,7 @@ def find_readers(source: Any, options: ReadOptions) -> dict[str, Reader]:
         return readers
     if isinstance(source, tuple) and len(source) == 2:
         return {"train": partial(arrays.from_arrays, *source, "the data")}
-    if hasattr(source, "shape"):
+    if hasattr(source, "shape") or isinstance(source, Mapping):
         return {"train": partial(_read_table, source, None)}
     raise CatfastError(
         f"Cannot use a {type(source).__name__} as data. Give a path, a DataFrame, or a tuple of "

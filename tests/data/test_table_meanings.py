@@ -1,11 +1,15 @@
 """A column means the same however it is written, and odd values do not decide the model."""
 
+from uuid import UUID
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import torch
 
 from catfast.data.options import ReadOptions
+from catfast.data.tables.extensions import without_extension
 from catfast.data.tables.preprocessing import TablePreprocessing
 from catfast.errors import CatfastError
 from tests.data.samples import read, write_csv
@@ -57,6 +61,67 @@ def test_durations_and_dates_at_any_resolution():
     assert_interchangeable(*(SIZES.astype("m8[s]").astype(f"m8[{u}]") for u in ("s", "us", "ns")))
     days = np.datetime64("2024-01-01") + SIZES % 3
     assert_interchangeable(days, days.astype("M8[us]"), days.astype("M8[ns]"))
+
+
+@pytest.mark.parametrize("step", ["1D", "7h", "1234567ms"])
+def test_durations_as_pandas_and_python_write_them(step, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    spans = pandas.Series((SIZES - 50) * 3 * pandas.Timedelta(step)).mask(NOISE > 2)
+    spans.to_csv(tmp_path / "a.csv", index=False, header=False, na_rep="NaT")
+    forms = [spans, (tmp_path / "a.csv").read_text().splitlines()]
+    if step == "7h":
+        forms.append([None if pandas.isna(span) else str(span.to_pytimedelta()) for span in spans])
+    assert_interchangeable(*forms)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("unit", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "B", "2D", "min"])
+def test_a_period_is_its_start(unit):
+    pandas = pytest.importorskip("pandas")
+    days = pandas.Series(np.datetime64("1960-01-01") + 97 * SIZES).mask(NOISE > 2)
+    periods = days.dt.to_period(unit)
+    assert_interchangeable(periods, periods.dt.start_time)
+
+
+def test_periods_in_parquet_need_no_pandas(tmp_path):
+    months = SIZES + 500
+    tags = {b"ARROW:extension:name": b"pandas.period", b"ARROW:extension:metadata": b'{"freq":"M"}'}
+    starts = without_extension(pa.array(months), tags)
+    np.testing.assert_array_equal(starts, months.astype("M8[M]"))
+    schema = pa.schema([pa.field("c", pa.int64(), metadata=tags), ("x", pa.float64())])
+    pyarrow.parquet.write_table(pa.table(column(months), schema), tmp_path / "a.parquet")
+    fitted = fitted_on(starts)
+    np.testing.assert_array_equal(
+        coded(fitted, tmp_path / "a.parquet")[0], coded(fitted, column(starts))[0]
+    )
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_intervals_are_the_categories_that_their_text_is(right):
+    pandas = pytest.importorskip("pandas")
+    bins = pandas.Series(pandas.cut(SIZES, [50, 80.5, 120, 300], right=right))
+    assert_interchangeable(bins, [None if pandas.isna(each) else str(each) for each in bins])
+
+
+def test_uuids_that_repeat_keep_their_rows_together():
+    patients = [UUID(int=(2**127 + 7919**8 * int(size))).bytes for size in SIZES]
+    for kind in (pa.uuid(), pa.binary(16)):
+        table = pa.table({"c": pa.array(patients, kind), "x": NOISE, "y": LABELS})
+        assert "stay on one side" in read(table, label="y")[0].left_out["c"]
+
+
+def test_tiny_numbers_have_a_scale():
+    expected, _ = coded(fitted_on(SIZES), column(SIZES))
+    tiny = SIZES * 1e-200
+    np.testing.assert_allclose(coded(fitted_on(tiny), column(tiny))[0], expected, atol=1e-6)
+
+
+def test_columns_in_a_dict_or_a_record_array():
+    columns = {"c": SIZES, "x": NOISE, "y": LABELS}
+    tensors = {name: torch.tensor(values) for name, values in columns.items()}
+    records = np.rec.fromarrays(columns.values(), names=list(columns))
+    for data in (columns, tensors, records):
+        assert read(data, label="y", test=0, validation=0)[0].preprocessing == fitted_on(SIZES)
 
 
 @pytest.mark.parametrize("form", ["USD {}.00", "{} EUR", "R$ {}", "{}kg", "{} km/h", "{} m²"])

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from catfast.data.options import ReadOptions
+from catfast.data.tables.extensions import without_extension
 from catfast.data.tables.table import Table, column_names, is_readable
 from catfast.errors import CatfastError, OnNotice, notice_as_warning
 
@@ -30,8 +32,8 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
                 max(_CELLS_PER_BATCH // len(names), 256), columns=stored
             ):
                 columns = [
-                    column.dictionary_encode() if name in declared else column
-                    for name, column in zip(stored, batch.columns, strict=True)
+                    _stored_column(column, field, field.name in declared)
+                    for field, column in zip(batch.schema, batch.columns, strict=True)
                 ]
                 yield _table(str(path), names, columns, count, options.decimal)
                 count += len(batch)
@@ -42,6 +44,11 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
         ) from None
 
 
+def _stored_column(column: pa.Array, field: pa.Field, is_categorical: bool) -> pa.Array:
+    column = without_extension(column, field.metadata)
+    return column.dictionary_encode() if is_categorical and is_readable(column) else column
+
+
 def is_frame(data: object) -> bool:
     return hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
 
@@ -50,12 +57,20 @@ def from_frame(
     data: Any, source: str, decimal: str | None = None, notice: OnNotice = notice_as_warning
 ) -> Table:
     """From pandas, anything that speaks Arrow, such as Polars, a dict of columns, or rows."""
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
     if hasattr(data, "iloc") or isinstance(data, Mapping):
         keys = list(data.keys())
         header = ["" if keys == list(range(len(keys))) else str(key) for key in keys]
         columns = [_from_python(column) for _, column in data.items()]
     elif is_frame(data):
-        table = pa.table(data)
+        try:
+            table = pa.table(data)
+        except pa.ArrowException as error:
+            raise CatfastError(
+                f"{source} has a column of a type that Arrow lacks ({error}). Convert it to "
+                "floats or text."
+            ) from None
         header, columns = table.column_names, table.columns
     else:
         array = np.asarray(data, object if isinstance(data, list | tuple) else None)
@@ -74,6 +89,8 @@ def from_frame(
 
 
 def _from_python(column: Any) -> pa.Array:
+    if not hasattr(column, "iloc") and hasattr(column, "detach"):  # A tensor.
+        column = column.numpy(force=True)
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
@@ -102,6 +119,7 @@ def _plain(column: Any) -> pa.Array:
         if len({chunk.type for chunk in chunks}) == 1:
             return pa.concat_arrays(chunks) if len(chunks) > 1 else chunks[0]
         return column.combine_chunks()
+    column = without_extension(column)
     kind = column.type
     if pa.types.is_dictionary(kind):
         values = _plain(column.dictionary).take(column.indices)
@@ -113,4 +131,7 @@ def _plain(column: Any) -> pa.Array:
     try:
         return column.cast(pa.large_string())
     except pa.ArrowException:  # Lists, structures and bytes.
-        return column
+        if kind != pa.binary(16):
+            return column
+        uuids = [each and str(UUID(bytes=each)) for each in column.to_pylist()]
+        return pa.array(uuids, pa.large_string())

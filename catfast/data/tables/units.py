@@ -22,6 +22,9 @@ _CURRENCIES = (
 _BEFORE = re.compile(rf"([-+(]?)({_CURRENCIES.replace(' ', '|')}) ?(.+)")
 _AFTER = re.compile(r"(.*\d)( ?)(°?[^\W\d_]{1,10}[23.]?(?:/[^\W\d_]{1,5}[23]?)?|°)(\)?)")
 _LONGEST = 50
+# As pandas and Python write one: 3 days 04:05:06, or 3 days, 4:05:06.
+_DURATION = re.compile(r"(?=.)(?:(-?\d{1,9}) days?,? ?\+?)?(?:(\d\d?):(\d\d):(\d\d(?:\.\d+)?))?")
+_SECONDS_IN = {SECONDS: 1, "days": 86_400}
 
 
 def are_flags(texts: Sequence[str]) -> bool:
@@ -38,12 +41,13 @@ def units_of(texts: Sequence[str], touching: bool = True) -> set[str]:
 def in_unit(table: Table, name: str, unit: str | None) -> Table:
     """A table in which the column is bare numbers, as far as its cells have this unit or none.
 
-    A duration becomes seconds, whatever its resolution. With None, the column stays as it is.
+    A duration becomes seconds, unless the unit is days. With None, the column stays as it is.
     """
     column = table.columns[name]
     if unit is not None and pa.types.is_duration(column.type):
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return table.only(name, pc.divide(ticks, float(_TICKS_A_SECOND[column.type.unit])))
+        in_one = _TICKS_A_SECOND[column.type.unit] * _SECONDS_IN.get(unit, 1)
+        return table.only(name, pc.divide(ticks, float(in_one)))
     if not unit or not (is_text(column) or pa.types.is_dictionary(column.type)):
         return table
     texts, codes = table.spellings(name)
@@ -55,6 +59,12 @@ def _without(text: str, unit: str) -> str:
     if unit == FLAG:
         key = text.strip().lower()
         return f"{cells.FLAGS[key]:g}" if key in cells.FLAGS else text
+    if unit in _SECONDS_IN and text == "NaT":
+        return ""
+    if unit in _SECONDS_IN and (match := _DURATION.fullmatch(text.strip())):
+        days, hours, minutes, seconds = map(float, match.groups("0"))
+        seconds += 60 * (minutes + 60 * (hours + 24 * days))
+        return f"{1e9 * seconds / _SECONDS_IN[unit]:.0f}e-9"  # It suits either decimal mark.
     number, found = _split(text)
     return number if found == unit else text
 
@@ -62,6 +72,8 @@ def _without(text: str, unit: str) -> str:
 def _split(text: str, touching: bool = True) -> tuple[str, str]:
     """The number and its unit, or the whole text and no unit."""
     number, unit, cleaned = "", "", clean(text) if len(text) <= _LONGEST else ""
+    if "day" in cleaned and ":" in cleaned and _DURATION.fullmatch(cleaned):
+        return _without(cleaned, SECONDS), SECONDS
     if match := _BEFORE.fullmatch(cleaned):
         number, unit = match[1] + match[3], match[2]
     elif (match := _AFTER.fullmatch(cleaned)) and (touching or match[2]):

@@ -92,7 +92,10 @@ class NumberEncoder(DenseEncoder):
         fill = float(present[(len(present) - 1) // 2] + present[len(present) // 2]) / 2
         bulk, span = find_bulk(different), (float(different[0]), float(different[-1]))
         filled = damped(np.append(present, np.full(len(values) - len(present), fill)), bulk)
-        mean, scale = float(filled.mean()), float(filled.std()) if span[0] < span[1] else 1.0
+        # The squares of tiny values, such as p-values of 1e-200, would round to zero.
+        power = np.ldexp(1.0, np.frexp(np.abs(filled).max())[1])
+        deviation = float((filled / power).std() * power) if span[0] < span[1] else 0.0
+        mean, scale = float(filled.mean()), deviation or 1.0
         unit = unit or (units.FLAG if span == (0, 1) else "")
         return cls(name, fill, mean, scale, unit, blank_share, codes, bulk, span)
 
