@@ -124,21 +124,26 @@ def test_columns_in_a_dict_or_a_record_array():
         assert read(data, label="y", test=0, validation=0)[0].preprocessing == fitted_on(SIZES)
 
 
-@pytest.mark.parametrize("form", ["USD {}.00", "{} EUR", "R$ {}", "{}kg", "{} km/h", "{} m²"])
+@pytest.mark.parametrize(
+    "form", ["USD {}.00", "{} EUR", "R$ {}", "${}", "{} €", "{}kg", "{} km/h", "{} m²"]
+)
 def test_numbers_with_one_unit(form):
     written = [form.format(size) for size in SIZES]
     fitted = fitted_on(written)
     expected, _ = coded(fitted_on(SIZES), column(SIZES))
     for cells in (written, SIZES):
         np.testing.assert_allclose(coded(fitted, column(cells))[0], expected)
-    with pytest.raises(CatfastError, match="GBP 5"):
-        coded(fitted, column(["GBP 5"]))
+    for other in ("GBP 5", "£5"):
+        with pytest.raises(CatfastError, match=other):
+            coded(fitted, column([other]))
 
 
 def test_several_units_and_names_with_a_number_are_no_quantities():
-    mixed = [f"{['USD', 'JPY'][size % 2]} {size}" for size in SIZES]
-    dataset, _ = read(pa.table({"c": mixed, "x": NOISE, "y": LABELS}), label="y")
-    assert dataset.left_out == {"c": "numbers in several units"}
+    for pair in (("USD", "JPY"), "$¥"):
+        mixed = [f"{pair[size % 2]} {size}" for size in SIZES]
+        dataset, _ = read(pa.table({"c": mixed, "x": NOISE, "y": LABELS}), label="y")
+        assert dataset.left_out == {"c": "numbers in several units"}
+    assert fitted_on(mixed, numeric=["c"]) == fitted_on(SIZES)
     for form in ("Room {}", "{}G"):
         assert fitted_on([form.format(size % 3) for size in SIZES]).shape == (4,)
 

@@ -16,7 +16,8 @@ FLAGS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0),
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0.0),
 }
-_CURRENCY = re.compile(r"^([+-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+CURRENCY_SIGNS = "$€£¥₹"
+_CURRENCY = re.compile(rf"^([+-]?)[{CURRENCY_SIGNS}] ?| ?[{CURRENCY_SIGNS}]$")
 _DEBIT = re.compile(r"\((.+)\)|(.+)-")  # How accountants write a negative number.
 _STYLES = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(([,' ]\d{3})+|(,\d\d)+,\d{3})(\.\d*)?"),

@@ -109,8 +109,9 @@ def unit_of(column: Column, options: ReadOptions) -> str | None:
     if units.are_flags(texts):
         return units.FLAG
     if 2 * sum(bool(cells.readings(text)) for text in texts) >= len(texts):
-        return ""
-    found = units.units_of(texts, touching=len(set(texts)) > FEW_VALUES)
+        found = set(map(units.currency_sign, texts)) - {""} or {""}
+    else:
+        found = units.units_of(texts, touching=len(set(texts)) > FEW_VALUES)
     return found.pop() if len(found) == 1 else None
 
 

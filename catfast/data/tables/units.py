@@ -34,8 +34,14 @@ def are_flags(texts: Sequence[str]) -> bool:
 
 def units_of(texts: Sequence[str], touching: bool = True) -> set[str]:
     """Empty unless most are numbers with a unit. `touching` allows 70kg, and so also 4G."""
-    found = [_split(text, touching)[1] for text in texts]
+    found = [_split(text, touching)[1] or currency_sign(text) for text in texts]
     return set(filter(None, found)) if 2 * sum(map(bool, found)) > len(found) else set()
+
+
+def currency_sign(text: str) -> str:
+    """Of an amount such as $12.50, and otherwise empty."""
+    sign = next((sign for sign in cells.CURRENCY_SIGNS if sign in text), "")
+    return sign if sign and cells.readings(text) else ""
 
 
 def in_unit(table: Table, name: str, unit: str | None) -> Table:
@@ -49,6 +55,12 @@ def in_unit(table: Table, name: str, unit: str | None) -> Table:
         in_one = _TICKS_A_SECOND[column.type.unit] * _SECONDS_IN.get(unit, 1)
         return table.only(name, pc.divide(ticks, float(in_one)))
     if not unit or not (is_text(column) or pa.types.is_dictionary(column.type)):
+        return table
+    # Reading a number passes over any currency sign, so another one must spoil its cell.
+    others = "".join(sign for sign in cells.CURRENCY_SIGNS if sign not in unit)
+    marked = pc.replace_substring_regex(table.texts(name), f"^.*[{others}].*", rf"\0, not {unit}")
+    table = table.only(name, marked)
+    if unit in cells.CURRENCY_SIGNS:
         return table
     texts, codes = table.spellings(name)
     bare = pa.array([_without(text, unit) or None for text in texts], pa.large_string())
