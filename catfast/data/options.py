@@ -33,8 +33,8 @@ _BUDGET = (
     "[default: half the computer's]"
 )
 _PLACE = "by name or zero-based position."
-_GROUP = "Tables: rows that agree in it, such as a patient's, are split and resampled as one."
-_TIME = "Tables: test on the latest rows, and validate on those just before."
+_GROUP = "Rows or listed photos that agree in it, such as a patient's, stay together in splits."
+_TIME = "Test on the latest rows or listed photos, and validate on those just before."
 
 
 @dataclass(frozen=True, kw_only=True)

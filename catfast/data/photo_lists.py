@@ -17,10 +17,14 @@ from catfast.data.pictures.lookup import PhotoIndex
 from catfast.data.pictures.photos import is_photo
 from catfast.data.protocol import IMAGE, TABLE
 from catfast.data.tables.cells import readings
+from catfast.data.tables.groups import group_keys
+from catfast.data.tables.identifiers import names_a_person, repeating_identifiers
 from catfast.data.tables.reading import find_label, read_whole, with_labels
 from catfast.data.tables.table import Table, is_text
+from catfast.data.tables.times import read_times
 from catfast.data.text import name_key, value_key, words
 from catfast.errors import CatfastError, listing
+from catfast.options import flag
 
 _NAMING_WORDS = {"id", "image", "img", "photo", "picture", "file", "filename", "name"}
 _LABEL_NAMES = {"label", "labels", "class", "target", "category"}
@@ -40,7 +44,12 @@ class PhotoList:
 
     def read(self, options: ReadOptions) -> Examples:
         table = self.table
-        listed = with_labels(table, self._label_column(), options)
+        group, time = (self._splitting_column(options, name) for name in ("group", "time"))
+        listed = with_labels(table, self._label_column(besides=(group, time)), options)
+        if group is None and time is None:
+            group = self._identifier(listed, options)
+        groups = np.asarray(group_keys(listed.inputs, group, options.missing)) if group else None
+        times = read_times(listed.inputs, time, options.missing) if time else None
         names, labels, skipped = _texts(table, self.column), listed.labels, list(listed.skipped)
         rows_of: dict[str, list[int]] = {}
         for row, place in enumerate(np.searchsorted(table.rows, listed.inputs.rows).tolist()):
@@ -65,7 +74,40 @@ class PhotoList:
             raise CatfastError(f"{table.source} gives no photo one label. Check --label.")
         labels = labels.take(np.array(list(kept.values())))
         photos = read_labelled_photos(table.source, list(kept), labels, skipped, options)
-        return replace(photos, label_column=listed.label_column)
+        read = [kept[path] for path in photos.inputs.names]
+        groups, times = (None if each is None else each[read] for each in (groups, times))
+        inputs = replace(photos.inputs, groups=groups, times=times)
+        return replace(photos, inputs=inputs, label_column=listed.label_column)
+
+    def _splitting_column(self, options: ReadOptions, option: str) -> str | None:
+        """Only the training list is split, so the others may lack the column."""
+        if (column := getattr(options, option)) is None:
+            return None
+        if not options.fitted:
+            return self.table.find(column, flag(option))
+        if option == "group" and not self.table.named(str(column)):
+            source = self.table.source
+            options.notice(f"{source} has no column {column!r}, so its groups are unchecked.")
+        return self.table.named(str(column)) if option == "group" else None
+
+    def _identifier(self, listed: Examples, options: ReadOptions) -> str | None:
+        """A model would recognise a patient in their other photos."""
+        ignored = {self.table.named(str(column)) for column in options.ignore}
+        others = [
+            name
+            for name in _meant_columns(self.table)
+            if name not in (self.column, listed.label_column, *ignored)
+        ]
+        if options.fitted:  # Here they need not repeat, to be those of the training list.
+            return next(filter(names_a_person, others), None)
+        targets = (listed.labels.codes == 0).astype(float)
+        found = repeating_identifiers(listed.inputs, dict.fromkeys(others), targets, False, options)
+        if found:
+            options.notice(
+                f"Photos with the same {found[0]!r} stay on one side of every split; --group or "
+                "--ignore overrules that."
+            )
+        return found[0] if found else None
 
     def yields_to_folders(self) -> bool:
         """Beside class folders, a table is a mere note unless its two labels cut across them."""
@@ -83,9 +125,9 @@ class PhotoList:
         }
         return len(pairs) == len(dict(pairs)) or len({label for _, label in pairs}) != 2
 
-    def _label_column(self) -> str:
+    def _label_column(self, besides: Sequence[str | None] = ()) -> str:
         table = self.table
-        others = [name for name in _meant_columns(table) if name != self.column]
+        others = [name for name in _meant_columns(table) if name not in (self.column, *besides)]
         is_absent = self.label is not None and not str(self.label).removeprefix("-").isdecimal()
         is_absent = is_absent and table.named(str(self.label)) is None
         if not others or (is_absent and part_named(Path(table.source).name) == "test"):
@@ -106,7 +148,8 @@ def list_in(
     """For a file that the user named. One with features beside the names stays a table."""
     if options.fitted_to(TABLE):
         return None
-    has_features = len(_meant_columns(table)) > 2
+    splitting = {table.named(str(each)) for each in (options.group, options.time) if each}
+    has_features = len(set(_meant_columns(table)) - splitting) > 2
     with_endings = [name for name in table.columns if _has_endings(_sample(table, name, 5))]
     wants_photos = options.fitted_to(IMAGE) or (label is None and with_endings)
     if has_features and not wants_photos:

@@ -95,11 +95,6 @@ class Preprocessing(Stored, ABC):
         cls, whole: Examples, targets: np.ndarray, options: ReadOptions
     ) -> tuple[Examples, dict[str, str]]:
         """Before the split: the usable part of the data, and why each other column is left out."""
-        if options.group is not None or options.time is not None:
-            raise CatfastError(
-                f"--group and --time name columns of a table, but {whole.source} holds {cls.noun}. "
-                "Make the split yourself, with --test-data."
-            )
         return whole, {}
 
     @classmethod

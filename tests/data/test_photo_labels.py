@@ -165,3 +165,64 @@ def test_a_model_is_scored_on_either_form(tmp_path):
     # These photos sort in another order, in which their losses are summed.
     named = model.evaluate(write_flat(tmp_path / "named", "{c}_{n}.png", seed=1))
     assert named == scores | {"loss": pytest.approx(scores["loss"], rel=1e-6)}
+
+
+def write_visits(folder, who="patient_id"):
+    """Thirty patients with four photos each, of which the first cannot be read."""
+    write_flat(folder / "images", count=120)
+    (folder / "images/000.png").write_bytes(b"")
+    rows = [[*row, f"P{n % 30:02}", 500 - n] for n, row in enumerate(listed(count=120)[1:])]
+    return write_csv(folder / "list.csv", [["id", "label", who, "day"], *rows])
+
+
+def photo_numbers(dataset):
+    parts = dataset.parts.values()
+    return [[int(Path(name).stem) for name in part.inputs.names] for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("who", "options", "are_apart"),
+    [
+        ("patient_id", {}, True),
+        ("owner", {"group": "owner"}, True),
+        ("patient_id", {"ignore": ["patient_id"]}, False),
+    ],
+)
+def test_a_patients_photos_stay_on_one_side(tmp_path, who, options, are_apart):
+    write_visits(tmp_path, who)
+    dataset, notices = read(tmp_path, **options)
+    assert checked(dataset) == 119
+    patients = [{n % 30 for n in part} for part in photo_numbers(dataset)]
+    assert len(patients) == 3
+    assert (sum(map(len, patients)) == 30) == are_apart
+    assert any("stay on one side" in notice for notice in notices) == (not options)
+
+
+def test_the_latest_photos_are_tested_on(tmp_path):
+    write_visits(tmp_path)
+    train, validation, test = photo_numbers(read(tmp_path, time="day")[0])
+    assert max(test) < min(validation) <= max(validation) < min(train)
+
+
+def test_patients_that_two_lists_share_are_reported(tmp_path):
+    header, *rows = (line.split(",") for line in write_visits(tmp_path).read_text().split())
+    (tmp_path / "list.csv").unlink()
+    write_csv(tmp_path / "train.csv", [header, *rows[:90]])
+    write_csv(tmp_path / "test.csv", [header, *rows[90:]])
+    assert any("share 30 of its 30 groups" in notice for notice in read(tmp_path)[1])
+
+
+def test_a_list_with_its_group_is_no_table_of_features(tmp_path):
+    write_flat(tmp_path)
+    header, *rows = listed()
+    rows = [[*row, n // 2] for n, row in enumerate(rows)]
+    path = write_csv(tmp_path / "list.csv", [[*header, "farm"], *rows])
+    for options in ({}, {"label": "animal"}):
+        assert checked(read(path, group="farm", **options)[0]) == 24
+
+
+def test_a_list_with_the_row_numbers_of_pandas(tmp_path):
+    write_flat(tmp_path)
+    header, *rows = listed()
+    write_csv(tmp_path / "list.csv", [["", *header], *([n, *row] for n, row in enumerate(rows))])
+    assert checked(read(tmp_path)[0]) == 24

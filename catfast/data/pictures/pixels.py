@@ -28,6 +28,10 @@ class Pictures:
     """Whether the names are paths, from which the pictures can be read at another size."""
     levels: Levels = EIGHT_BITS
     """How they were brought to 8 bits."""
+    groups: np.ndarray | None = None
+    """From a list of the photos: whose each one is, as text or None."""
+    times: np.ndarray | None = None
+    """From such a list: numbers that rise with time."""
 
     input_kind: ClassVar[str] = IMAGE
 
@@ -78,7 +82,9 @@ class Pictures:
         return len(self.pixels)
 
     def take(self, rows: np.ndarray) -> "Pictures":
-        return replace(self, pixels=self.pixels[rows], names=self.names[rows])
+        groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
+        pixels, names = self.pixels[rows], self.names[rows]
+        return replace(self, pixels=pixels, names=names, groups=groups, times=times)
 
 
 def read_photos(

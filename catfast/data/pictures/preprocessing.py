@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -43,6 +44,32 @@ class ImagePreprocessing(Preprocessing):
     input_kind, noun = IMAGE, "pictures"
     can_explain = True
     schema = Schema(height=int, width=int, channels=int, levels=Levels, spans=tuple[Span, ...])
+
+    @classmethod
+    def screen(
+        cls, whole: Examples[Pictures], targets: np.ndarray, options: ReadOptions
+    ) -> tuple[Examples, dict[str, str]]:
+        wanted = (options.group, whole.inputs.groups), (options.time, whole.inputs.times)
+        if any(column is not None and found is None for column, found in wanted):
+            raise CatfastError(
+                f"--group and --time name columns of a table, but {whole.source} holds pictures. "
+                "List the photos with those columns in a CSV file beside them, and add --label; "
+                "or make the split yourself, with --test-data."
+            )
+        return whole, {}
+
+    @classmethod
+    def find_groups(cls, sets: Sequence[Pictures], options: ReadOptions) -> np.ndarray | None:
+        if all(each.groups is None for each in sets):
+            return None
+        columns = ([None] * len(each) if each.groups is None else each.groups for each in sets)
+        firsts: dict[str, int] = {}
+        keys = enumerate(chain.from_iterable(columns))
+        return np.array([row if key is None else firsts.setdefault(key, row) for row, key in keys])
+
+    @classmethod
+    def find_times(cls, inputs: Pictures) -> np.ndarray | None:
+        return inputs.times
 
     @classmethod
     def find_copies(cls, sets: Sequence[Pictures]) -> np.ndarray:

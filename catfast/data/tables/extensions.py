@@ -35,7 +35,7 @@ def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
     elif unit == "W":
         starts = (7 * counts + _WEEKDAYS.index(end or "SUN") - 10).astype("M8[D]")
     elif unit == "B":
-        starts = np.busday_offset("1970-01-01", counts)
+        starts = np.busday_offset(np.datetime64(0, "D"), counts)
     else:
         starts = counts.astype(f"M8[{_TICKS.get(unit, unit)}]")
     return pa.array(starts.astype("M8[us]"), mask=np.asarray(ordinals.is_null()))

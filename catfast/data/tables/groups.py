@@ -37,12 +37,12 @@ def named_groups(sets: Sequence[Any], options: ReadOptions) -> np.ndarray | None
     for table in tables:
         if name not in table.columns:
             options.notice(f"{table.source} has no column {name!r}, so its groups are unchecked.")
-    keys = pa.chunked_array([_group_keys(table, name, options.missing) for table in tables])
+    keys = pa.chunked_array([group_keys(table, name, options.missing) for table in tables])
     codes = keys.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
     return np.where(codes >= 0, codes, len(codes) + np.arange(len(codes)))
 
 
-def _group_keys(table: Table, name: str, missing: Sequence[str]) -> pa.Array:
+def group_keys(table: Table, name: str, missing: Sequence[str]) -> pa.Array:
     """Equal for 7, 007 and 7.0, and in any case. `value_key` is too slow for so many values."""
     if name not in table.columns:
         return pa.nulls(len(table), pa.large_string())

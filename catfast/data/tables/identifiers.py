@@ -54,13 +54,17 @@ def repeating_identifiers(
     ]
     suspects = [each for each in suspects if not each.has_fractions()]
     if named := [each for each in suspects if each.is_named_identifier()]:
-        named.sort(key=lambda each: (not each.names_a_person, len(each.values)))
+        named.sort(key=lambda each: (not names_a_person(each.name), len(each.values)))
         return [each.name for each in named]
     for each in suspects if unnamed_too else ():
         others = (cells for name, cells in parsed.items() if name != each.name and cells)
         if each.acts_as_identifier(others):
             return [each.name]
     return []
+
+
+def names_a_person(column: str) -> bool:
+    return bool(_WHO.fullmatch("".join(words(column))))
 
 
 @dataclass
@@ -93,21 +97,17 @@ class _Suspect:
     def codes(self) -> np.ndarray:
         return pc.index_in(self.raw, self.values).fill_null(-1).to_numpy()
 
-    @property
-    def names_a_person(self) -> bool:
-        return bool(_WHO.fullmatch("".join(words(self.name))))
-
     def has_fractions(self) -> bool:
         return self.numbers is not None and not are_whole(np.nan_to_num(self.numbers[:_TRIAL]))
 
     def is_named_identifier(self) -> bool:
         """With few values, such as three shops, it takes more than the name."""
-        if not (self.names_a_person or has_identifier_name(self.name)):
+        if not (names_a_person(self.name) or has_identifier_name(self.name)):
             return False
         if not _FEWEST_NAMED <= len(self.values) < self.count:
             return False
         is_many = len(self.values) > FEW_VALUES
-        return is_many or (self.names_a_person and (self._is_serial() or self._fixes_label()))
+        return is_many or (names_a_person(self.name) and (self._is_serial() or self._fixes_label()))
 
     def acts_as_identifier(self, others: Iterable[pa.Array]) -> bool:
         if pa.types.is_dictionary(self.raw.type) or _CATEGORY_WORDS & set(words(self.name)):

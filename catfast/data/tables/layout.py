@@ -151,6 +151,10 @@ class _Profile:
         run = [str(position) for position in range(max(len(row) - 1, 3))]
         if list(row[: len(run)]) == run and (len(run) > 4 or (recurs and not recurs[-1])):
             return True
+        # It also numbers the rows, as R does, under an empty name.
+        is_numbered = len({other[0] for other in below if other[0].isdecimal()}) == len(below) > 1
+        if is_numbered and not row[0] and not numbers and not any(recurs):
+            return True
         if not self.numeric:
             return not any(recurs) and (bool(recurs) or len(set(row)) == len(row))
         has_words = any(not cells.is_blank(cell) and not cells.readings(cell) for cell in row)
