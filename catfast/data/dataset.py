@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import combinations
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ def prepare(
     classes = choose_classes(whole, positive)
     screen = preprocessing_class(whole.inputs.input_kind).screen
     whole, left_out = screen(whole, classes.encode(whole), options)
-    name = whole.source if isinstance(data, tuple) or hasattr(data, "shape") else str(data)
+    name = str(data) if isinstance(data, str | PathLike) else whole.source
     assemble = partial(_assemble, name, whole, classes, left_out, options, shares, seed)
     try:
         return assemble(readers)

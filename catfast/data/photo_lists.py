@@ -49,7 +49,9 @@ class PhotoList:
         if group is None and time is None:
             group = self._identifier(listed, options)
         groups = np.asarray(group_keys(listed.inputs, group, options.missing)) if group else None
-        times = read_times(listed.inputs, time, options.missing) if time else None
+        times = None
+        if time and not options.fitted:
+            times = read_times(listed.inputs, time, options.missing)
         names, labels, skipped = _texts(table, self.column), listed.labels, list(listed.skipped)
         rows_of: dict[str, list[int]] = {}
         for row, place in enumerate(np.searchsorted(table.rows, listed.inputs.rows).tolist()):
@@ -85,10 +87,11 @@ class PhotoList:
             return None
         if not options.fitted:
             return self.table.find(column, flag(option))
-        if option == "group" and not self.table.named(str(column)):
+        name = self.table.named(str(column))
+        if name is None and option == "group":
             source = self.table.source
             options.notice(f"{source} has no column {column!r}, so its groups are unchecked.")
-        return self.table.named(str(column)) if option == "group" else None
+        return name
 
     def _identifier(self, listed: Examples, options: ReadOptions) -> str | None:
         """A model would recognise a patient in their other photos."""

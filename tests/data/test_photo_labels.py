@@ -212,6 +212,15 @@ def test_patients_that_two_lists_share_are_reported(tmp_path):
     assert any("share 30 of its 30 groups" in notice for notice in read(tmp_path)[1])
 
 
+def test_the_time_is_no_label_in_a_list_to_test_on(tmp_path):
+    write_flat(tmp_path, count=60)
+    header, *rows = listed(count=60)
+    rows = [[*row, n] for n, row in enumerate(rows)]
+    write_csv(tmp_path / "train.csv", [[*header, "day"], *rows[:50]])
+    write_csv(tmp_path / "test.csv", [[*header, "day"], *rows[50:]])
+    assert checked(read(tmp_path, time="day")[0]) == 60
+
+
 def test_a_list_with_its_group_is_no_table_of_features(tmp_path):
     write_flat(tmp_path)
     header, *rows = listed()

@@ -121,7 +121,8 @@ def test_columns_in_a_dict_or_a_record_array():
     tensors = {name: torch.tensor(values) for name, values in columns.items()}
     records = np.rec.fromarrays(columns.values(), names=list(columns))
     for data in (columns, tensors, records):
-        assert read(data, label="y", test=0, validation=0)[0].preprocessing == fitted_on(SIZES)
+        dataset, _ = read(data, label="y", test=0, validation=0)
+        assert (dataset.name, dataset.preprocessing) == ("the table", fitted_on(SIZES))
 
 
 @pytest.mark.parametrize(
