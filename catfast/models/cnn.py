@@ -133,7 +133,7 @@ def cnn_recipe(shape: tuple[int, ...], count: int, settings: Settings, mirror: b
 
     batch_size = min(count, settings.batch_size or (32 if count < 5000 else 64))
     # Past a few thousand small pictures, the run's time grows only as the root of the data's size.
-    small_pictures = count * max(1, shape[0] * shape[1] / 32**2) ** 0.8
+    small_pictures = count * max(1, shape[0] * shape[1] / 32**2) ** 0.9
     passes = min(150 if blocks == 3 else 80, max(12, 8000 / math.sqrt(small_pictures)))
     # Pictures that repeat exactly are learnt by heart sooner.
     epochs = settings.epochs or math.ceil(passes if settings.augment else passes / 3)
