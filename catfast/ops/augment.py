@@ -1,4 +1,4 @@
-"""The CPU's kernel for the trainer's augmentation. csrc/jobs/augment.h gives the arguments."""
+"""The kernel for the trainer's augmentation. csrc/jobs/augment.h gives the arguments."""
 
 import torch
 

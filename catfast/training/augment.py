@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from catfast.models.recipe import Augmentation
 from catfast.ops.augment import augment
+from catfast.ops.library import has_kernels
 
 _GREY = 127.5
 
@@ -50,7 +51,7 @@ class Augmenter:
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
         """Change uint8 (N, H, W, C) pictures into float32 ones of that shape, on the same scale."""
-        if images.is_cpu:
+        if has_kernels(images):
             return augment(images.contiguous(), draws.float().contiguous(), self.limits.erase)
         return self.apply_plain(images, draws)
 

@@ -4,35 +4,18 @@
 #include "cpu/array.h"
 #include "cpu/parallel.h"
 #include "jobs/kernels.h"
-#include "math/elementary.h"
 
 namespace catfast::CATFAST_TARGET {
 namespace {
 
-constexpr float kGrey = 127.5f;
-
-CATFAST_INLINE float centre(int index, int size) { return float(2 * index + 1) / float(size) - 1; }
-
-// From a position to a pixel's index, mirrored at the picture's edges. Any number lands inside.
-CATFAST_INLINE float mirrored(float position, float size) {
-  const float distance = magnitude(position + 1), bounded = distance < 1e6f ? distance : 0;
-  const float in_period = bounded - 4 * float(int(bounded / 4));
-  const float index = (2 - magnitude(2 - in_period)) * (size / 2) - 0.5f;
-  return at_least(at_most(index, size - 1), 0.0f);
-}
-
-// Where each pixel of a row comes from: the top left of four pixels, and the shares of the others.
-__attribute__((noinline)) void find_sources(const float* pose, int y, int height, int width,
-                                            int* offsets, float* rights, float* downs) {
-  const float across = pose[0], across_from = pose[1] * centre(y, height) + pose[2];
-  const float down = pose[3], down_from = pose[4] * centre(y, height) + pose[5];
+__attribute__((noinline)) void find_sources(const PosedRow row, int width, int* offsets,
+                                            float* rights, float* downs) {
   CATFAST_HOT_LOOP
   for (int x = 0; x < width; ++x) {
-    const float column = mirrored(across * centre(x, width) + across_from, width);
-    const float row = mirrored(down * centre(x, width) + down_from, height);
-    offsets[x] = int(row) * width + int(column);
-    rights[x] = column - float(int(column));
-    downs[x] = row - float(int(row));
+    const PixelSource source = row.source(x);
+    offsets[x] = source.offset;
+    rights[x] = source.right;
+    downs[x] = source.down;
   }
 }
 
@@ -54,26 +37,24 @@ void run(const AugmentJob& job, int64_t begin, int64_t end) {
   };
   for (int64_t image = begin; image < end; ++image) {
     convert_run<float>(picture, job.input + image * area * kChannels, area * kChannels);
-    const float *pose = job.draws + image * job.draw_size(),
-                *rest = pose + 6 + kChannels * kChannels;
+    const AugmentJob::Draw draw = job.draw(image);
     Pixel gains[kChannels];
     for (int from = 0; from < kChannels; ++from) {
       float column[kStride] = {};
-      for (int to = 0; to < kChannels; ++to) column[to] = pose[6 + to * kChannels + from];
+      for (int to = 0; to < kChannels; ++to) column[to] = draw.colours[to * kChannels + from];
       gains[from] = read(column);
     }
-    const Pixel offset = Pixel{} + rest[0];
+    const Pixel offset = Pixel{} + draw.offset;
     for (int y = 0; y < height; ++y) {
-      find_sources(pose, y, height, width, offsets, rights, downs);
-      const bool meets_patch = magnitude(centre(y, height) - rest[2]) < job.erase;
+      find_sources({draw.pose, y, height, width}, width, offsets, rights, downs);
+      const bool meets_patch = job.erases(draw.patch_y, y, height);
       for (int x = 0; x < width; ++x) {
         const float *top = picture + offsets[x] * kChannels, *bottom = top + width * kChannels;
-        const Pixel left = read(top) + (read(bottom) - read(top)) * downs[x];
-        const Pixel right =
-            read(top + kChannels) + (read(bottom + kChannels) - read(top + kChannels)) * downs[x];
-        Pixel moved = left + (right - left) * rights[x], result = offset;
-        if (meets_patch && magnitude(centre(x, width) - rest[1]) < job.erase)
-          moved = Pixel{} + kGrey;
+        const PixelSource source{offsets[x], rights[x], downs[x]};
+        Pixel moved =
+            source.blend(read(top), read(top + kChannels), read(bottom), read(bottom + kChannels));
+        if (meets_patch && job.erases(draw.patch_x, x, width)) moved = Pixel{} + kGrey;
+        Pixel result = offset;
         if constexpr (kChannels == 1) {
           result += gains[0] * moved;
         } else {

@@ -1,7 +1,7 @@
-// Random changes of pose and colour for a batch of pictures: what the CPU kernel is given.
+// Random changes of pose and colour for a batch of pictures: what the kernels are given.
 #pragma once
 
-#include "math/portable.h"
+#include "math/augment.h"
 
 namespace catfast {
 
@@ -15,6 +15,22 @@ struct AugmentJob {
   float erase;  // half the side of the patch, which turns grey
 
   CATFAST_INLINE int64_t draw_size() const { return 6 + channels * channels + 3; }
+
+  struct Draw {
+    const float *pose, *colours;
+    float offset, patch_x, patch_y;
+  };
+
+  // It reads the device's memory.
+  CATFAST_INLINE Draw draw(int64_t image) const {
+    const float *row = draws + image * draw_size(), *end = row + draw_size();
+    return {row, row + 6, end[-3], end[-2], end[-1]};
+  }
+
+  // Whether the patch covers this row or column.
+  CATFAST_INLINE bool erases(float patch, int index, int size) const {
+    return magnitude(pixel_centre(index, size) - patch) < erase;
+  }
 };
 
 }  // namespace catfast

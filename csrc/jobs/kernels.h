@@ -7,6 +7,7 @@
 #define CATFAST_KERNELS(X)                   \
   X(adam, AdamJob)                           \
   X(adam_8bit, Adam8bitJob)                  \
+  X(augment, AugmentJob)                     \
   X(bce, BceJob)                             \
   X(linear_bce, LinearBceJob)                \
   X(pool_norm, PoolNormJob)                  \
@@ -17,7 +18,6 @@
 
 // Those that only the CPU has. Their callers steer other devices around them.
 #define CATFAST_CPU_KERNELS(X)               \
-  X(augment, AugmentJob)                     \
   X(conv_pool, ConvPoolJob)                  \
   X(conv_pool_backward, ConvPoolBackwardJob) \
   X(many_labels, ManyLabelsJob)

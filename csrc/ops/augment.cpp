@@ -33,8 +33,7 @@ Tensor augment(const Tensor& images, const Tensor& draws, double erase) {
 }  // namespace
 
 std::vector<Operator> augment_operators() {
-  return {{"augment(Tensor images, Tensor draws, float erase) -> Tensor", TORCH_BOX(&augment),
-           Serves::kCpu}};
+  return {{"augment(Tensor images, Tensor draws, float erase) -> Tensor", TORCH_BOX(&augment)}};
 }
 
 }  // namespace catfast

@@ -87,7 +87,7 @@ def operators_on(key):
 
 assert not operators_on("CUDA")
 assert cuda.library().catfast_register_kernels()
-names = "augment conv_blocks_forward conv_blocks_backward conv_pool_forward conv_pool_backward"
+names = "conv_blocks_forward conv_blocks_backward conv_pool_forward conv_pool_backward"
 cpu_only = {f"catfast::{name}" for name in [*names.split(), "many_labels_pass", "sort_rows"]}
 assert operators_on("CUDA") == operators_on("CPU") - cpu_only > {"catfast::adam_step"}
 """
