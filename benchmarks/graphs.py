@@ -14,18 +14,25 @@ def captured(work: Work) -> Work:
     return replayed.graph.replay
 
 
+def with_peer_graphs(
+    candidates: dict[str, Work], device: str, eager_only: Collection[str] = ()
+) -> dict[str, Work]:
+    """A graph uses the tensors of its eager form, so keep `candidates` while it is in use."""
+    if device == "cpu":
+        return candidates
+    return candidates | {
+        f"{name}, graph": captured(work)
+        for name, work in candidates.items()
+        if not name.startswith("catfast") and name not in eager_only
+    }
+
+
 def with_graphs(
     candidates: dict[str, Work], device: str, eager_only: Collection[str] = ()
 ) -> dict[str, Work]:
-    """On a GPU, catfast's graph comes first, so that it is compared with the best of the peers.
-
-    A graph uses the tensors of its eager form, so keep `candidates` while it is in use.
-    """
+    """On a GPU, catfast's graph comes first, so that it is compared with the best of the peers."""
     if device == "cpu":
         return candidates
     ours = {name: captured(work) for name, work in candidates.items() if name.startswith("catfast")}
-    peers = {name: work for name, work in candidates.items() if name not in ours}
-    graphs = {
-        f"{name}, graph": captured(work) for name, work in peers.items() if name not in eager_only
-    }
-    return ours | {"catfast, eager": candidates["catfast"]} | peers | graphs
+    eager = {"catfast, eager": candidates["catfast"]}
+    return with_peer_graphs(candidates, device, eager_only) | ours | eager

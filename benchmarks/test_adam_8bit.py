@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import catfast.optim
+from benchmarks.graphs import with_graphs
 from benchmarks.test_adam import MODELS
 
 LIBRARIES = ("bitsandbytes", "torchao")
@@ -17,7 +18,9 @@ def test_adam_8bit(compare, device, model, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # bitsandbytes would download a kernel
     forms = {
         "catfast": lambda params: catfast.optim.Adam(params, state_bits=8),
-        "torch fused": lambda params: torch.optim.Adam(params, fused=True),
+        "torch fused": lambda params: torch.optim.Adam(
+            params, fused=True, capturable=device == "cuda"
+        ),
     }
     for name in filter(importlib.util.find_spec, LIBRARIES):
         forms[name] = importlib.import_module(f"{name}.optim").Adam8bit
@@ -36,7 +39,7 @@ def test_adam_8bit(compare, device, model, monkeypatch):
         torch.testing.assert_close(params, moved["torch fused"], rtol=1e-3, atol=1e-7)
     compare(
         f"Adam with 8-bit moments, {model}",
-        candidates,
+        with_graphs(candidates, device, eager_only=LIBRARIES),
         rounds=9,
         device=device,
         moved_bytes=16 * sum(grad.numel() for grad in grads),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as native
 
+from benchmarks.graphs import with_graphs
 from catfast.nn.functional import linear_bce
 
 # Rows, features, labels, and whether under bfloat16 autocast.
@@ -37,7 +38,7 @@ def test_many_labels(compare, device, case):
         def run():
             with torch.autocast(device, torch.bfloat16, enabled=autocast):
                 value = loss(*variables, target)
-            return value, *torch.autograd.grad(value, variables)
+            return value.detach(), *torch.autograd.grad(value, variables)
 
         return run
 
@@ -54,7 +55,7 @@ def test_many_labels(compare, device, case):
             assert (found - wanted).abs().max() <= (3e-2 if autocast else 1e-3) * wanted.abs().max()
     compare(
         f"layer and loss, {case}",
-        candidates,
+        with_graphs(candidates, device),
         rounds=5,
         device=device,
         moved_bytes=dense.nbytes + 2 * (input.nbytes + layer.weight.nbytes),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from benchmarks.graphs import with_graphs
 from catfast.nn import PoolNormReLU
 
 
@@ -29,4 +30,8 @@ def test_pool_norm(compare, device, dtype, shape):
     }
     found, wanted = (run().float() for run in candidates.values())
     assert (found - wanted).norm() <= (1e-2 if dtype == "float32" else 5e-2) * wanted.norm()
-    compare(f"PoolNormReLU, {dtype}, {' x '.join(map(str, shape))}", candidates, device=device)
+    if device == "cuda":
+        torch.compiler.reset()
+        candidates["torch compiled"] = forward_and_backward(torch.compile(native, dynamic=False))
+    work = f"PoolNormReLU, {dtype}, {' x '.join(map(str, shape))}"
+    compare(work, with_graphs(candidates, device), device=device)

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks import pictures, textbook
+from benchmarks.graphs import with_graphs, with_peer_graphs
 from catfast.data.pictures.demo import draw_demo
 from catfast.models.cnn import NormReLU, cnn_recipe
 from catfast.models.kinds import build
@@ -27,8 +28,9 @@ LR = 1e-3
 
 
 @pytest.fixture(autouse=True)
-def _the_trainers_surroundings():
+def _the_trainers_surroundings(monkeypatch):
     """The peers gain from its allocator setting too, and from one for their larger maps."""
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     most_mappings, trim_threshold = -4, -1  # see mallopt(3)
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(most_mappings, 0), mallopt(trim_threshold, 2**31 - 1)
@@ -47,6 +49,17 @@ def batch(count, side, channels, device):
 def new_step(choose, images, augment=False):
     recipe = choose(tuple(images.shape[1:]), 1000, Settings(augment=augment), mirror=True)
     return steps.Step(build(recipe.architecture).to(images.device), recipe, images.device)
+
+
+def first_losses(step, batch, lr):
+    """Takes enough steps that a GPU's graph is captured, with the trainer's settings for cuDNN."""
+    losses = []
+    with training_on(batch[0].device, seed=0):
+        for _ in range(10):
+            step.loss_sum.zero_()
+            step(batch, lr)
+            losses.append(step.loss_sum.item())
+    return losses
 
 
 def unfused(model):
@@ -75,7 +88,7 @@ def normalised(images):
 
 
 def tuned_step(network, images, labels, bfloat16):
-    optimizer = torch.optim.AdamW(network.parameters(), LR, fused=True)
+    optimizer = torch.optim.AdamW(network.parameters(), LR, fused=True, capturable=images.is_cuda)
 
     def step():
         optimizer.zero_grad()
@@ -84,7 +97,7 @@ def tuned_step(network, images, labels, bfloat16):
             loss = binary_cross_entropy_with_logits(network(pixels), labels)
         loss.backward()
         optimizer.step()
-        return loss
+        return loss.detach()
 
     return step
 
@@ -112,14 +125,12 @@ def test_cnn_step(compare, device, precision, count, side, channels, monkeypatch
             textbook.stepper(plain), normalised(images).contiguous(), labels
         ),
     }
-    for _ in range(2):  # the second loss depends on the first update
-        ours.loss_sum.zero_()
-        _, *losses = (step() for step in candidates.values())
-        assert [loss.item() for loss in losses] == pytest.approx(
-            [ours.loss_sum.item()] * 3, rel=0.1
-        )
+    _, *peers = candidates.values()
+    for loss in first_losses(ours, (images, labels), LR)[:2]:  # the second follows an update
+        assert [step().item() for step in peers] == pytest.approx([loss] * 3, rel=0.1)
     work = f"CNN step, {count} x {side} x {side} x {channels}, {precision}"
-    compare(work, candidates, rounds=9, device=device)
+    timed = with_peer_graphs(candidates, device, eager_only=["textbook loop, float32"])
+    compare(work, timed, rounds=9, device=device)
 
 
 @pytest.mark.parametrize("count", [1, 256])
@@ -141,28 +152,36 @@ def test_cnn_prediction(compare, device, count):
         )
     for predict in candidates.values():
         torch.testing.assert_close(predict(), model(images), rtol=1e-2, atol=1e-3)
-    compare(f"CNN prediction, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
+    compare(
+        f"CNN prediction, {count} x 64 x 64 x 3",
+        with_graphs(candidates, device),
+        rounds=9,
+        device=device,
+    )
 
 
 @pytest.mark.parametrize(("kind", "count"), [("lr", 64), ("cnn", 32)])
 def test_default_step(compare, device, kind, count):
-    """The whole step, with the CNN's augmentation, against the textbook's own model."""
+    """The whole step, with the CNN's augmentation, against the textbook's own model.
+
+    On a GPU the peers are the same network from torch's layers, without augmentation, in a graph.
+    """
     images, labels = batch(count, 64, 3, device)
     ours = new_step(cnn_recipe if kind == "cnn" else pixel_recipe, images, augment=True)
     draws = [ours.augmenter.draw(count, torch.Generator()).to(device)] if ours.augmenter else []
     theirs = textbook.stepper(textbook.MODELS[kind](images.shape[1:]).to(device))
-    step = functools.partial(ours, (images, labels, *draws), LR / 10)
     candidates = {
-        "catfast": step,
+        "catfast": functools.partial(ours, (images, labels, *draws), LR / 10),
         "textbook model and loop": functools.partial(theirs, textbook.as_tensors(images), labels),
     }
-    losses = []
-    for _ in range(10):
-        ours.loss_sum.zero_()
-        step()
-        losses.append(ours.loss_sum.item())
+    if device == "cuda":
+        for name, form in {"torch's layers": lambda same: same, "compiled": compiled}.items():
+            network = unfused(ours.model) if kind == "cnn" else textbook.logistic(images.shape[1:])
+            candidates[name] = tuned_step(form(network.to(device)), images, labels, kind == "cnn")
+    losses = first_losses(ours, (images, labels, *draws), LR / 10)
     assert losses[-1] < losses[0]
-    compare(f"default {kind} step, {count} x 64 x 64 x 3", candidates, rounds=9, device=device)
+    timed = with_peer_graphs(candidates, device, eager_only=["textbook model and loop"])
+    compare(f"default {kind} step, {count} x 64 x 64 x 3", timed, rounds=9, device=device)
 
 
 @pytest.mark.parametrize(("count", "side"), [(32, 64), (64, 32)])

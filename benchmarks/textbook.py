@@ -35,7 +35,7 @@ def stepper(model):
         loss = criterion(torch.sigmoid(model(inputs)), labels)
         loss.backward()
         optimizer.step()
-        return loss
+        return loss.detach()
 
     return step
 
