@@ -20,6 +20,7 @@ from catfast.models.base import (
     as_tensor,
 )
 from catfast.models.bending import find_curves
+from catfast.models.centring import for_raw_inputs
 from catfast.models.curves import bend, curve_shapes, heights
 from catfast.models.kinds import ModelKind
 from catfast.models.recipe import Recipe, peak_lr
@@ -60,12 +61,9 @@ class Logistic(Model):
         return self.linear((inputs.flatten(1) - self.centre).mul_(self.scale)).squeeze(1)
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        weight = self.linear.weight
-        if self.architecture.mirror:
-            # Mirrored pixels get equal gradients and so stay equal, as if trained on both ways.
-            weight = weight.lerp(weight.view(self.input_shape).flip(1).view_as(weight), 0.5)
-        # Centring through the bias leaves the inputs as they are, so pixels stay uint8.
-        bias = torch.addmv(self.linear.bias, weight, self.centre, alpha=-self.scale)
+        mirrored = self.input_shape if self.architecture.mirror else None
+        layer = self.linear
+        weight, bias = for_raw_inputs(layer.weight, layer.bias, self.centre, self.scale, mirrored)
         rows = inputs if inputs.is_sparse_csr else inputs.flatten(1)
         loss = linear_bce(rows, weight, bias, labels, input_scale=self.scale)
         if inputs.is_sparse_csr:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -66,6 +67,15 @@ def test_the_loss_and_its_gradients_are_those_of_the_logits(architecture):
     torch.testing.assert_close(*losses)
     gradients = [torch.autograd.grad(loss, list(model.parameters())) for loss in losses]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+def test_a_pixel_and_its_mirror_image_share_their_gradients():
+    inputs, labels = examples(PIXELS), torch.tensor([0.0, 1, 1, 0, 1, 0])
+    plain, shared = (
+        torch.autograd.grad(model(inputs, labels), model.linear.weight)[0].view(5, 4)
+        for model in map(random_model, (PIXELS, replace(PIXELS, mirror=True)))
+    )
+    assert torch.equal(shared, (plain + plain.flip(1)) / 2)
 
 
 @EACH
