@@ -51,8 +51,10 @@ def is_plainly_eager() -> bool:
 
 
 def is_exporting() -> bool:
-    """The public function of this name is also true under torch.compile, in torch 2.10."""
-    return torch.compiler._is_exporting_flag
+    # Where the flag exists, as in torch 2.10, the function may also be true under torch.compile.
+    if hasattr(torch.compiler, "_is_exporting_flag"):
+        return torch.compiler._is_exporting_flag
+    return torch.compiler.is_exporting()
 
 
 def is_profiling() -> bool:

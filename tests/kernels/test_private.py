@@ -66,7 +66,7 @@ def dual(function):
         (lambda function: function(torch.ones(2)), False, False),
         (lambda function: torch.func.grad(function)(torch.ones(2)), True, False),
         (dual, True, False),
-        (lambda function: torch.jit.trace(function, torch.ones(2)), False, True),
+        (lambda function: torch.jit._get_trace_graph(function, torch.ones(2)), False, True),
         (lambda function: make_fx(function)(torch.ones(2)), False, True),
     ],
 )

@@ -41,6 +41,8 @@ def exported(model, example, strict=False):
 
 
 def traced(model, example):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
     module = torch.jit.trace(model, example, check_trace=False)
     assert "catfast::" not in str(module.inlined_graph)
     assert "PythonOp" not in str(module.inlined_graph)
