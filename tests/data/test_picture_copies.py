@@ -4,11 +4,19 @@ from PIL import Image
 
 from catfast.data.pictures import copies
 from catfast.data.pictures.pixels import Pictures
+from catfast.data.pictures.thumbnails import thumbnails
 from tests.data.samples import photos, read
 
 
 def numbers(pixels):
     return copies.find_copies([Pictures.numbered(pixels, "", None)])
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 1), (37, 50, 3), (64, 64, 3), (8, 8, 3)])
+def test_a_thumbnail_does_not_depend_on_its_neighbours(shape):
+    pixels = np.random.default_rng(0).integers(256, size=(250, *shape), dtype=np.uint8)
+    alone = [thumbnails(picture[None], 16)[0] for picture in pixels]
+    np.testing.assert_array_equal(thumbnails(pixels, 16), alone)
 
 
 @pytest.mark.usefixtures("cache")

@@ -34,9 +34,9 @@ X[:8] //= 200  # On their own, the first blocks would pass for pixels from 0 to 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("catfast.data.disk.BLOCK_BYTES", 3000)
-    monkeypatch.setattr("catfast.data.pictures.pixels.BLOCK_BYTES", 3000)
-    monkeypatch.setattr("catfast.data.pictures.preprocessing.BLOCK_BYTES", 3000)
+    # disk comes last, or a module that is first imported here would keep the small size.
+    for module in ("pictures.novelty", "pictures.pixels", "pictures.preprocessing", "disk"):
+        monkeypatch.setattr(f"catfast.data.{module}.BLOCK_BYTES", 3000)
     monkeypatch.setattr("catfast.data.disk._AHEAD_BYTES", 10_000)
 
 

@@ -11,5 +11,8 @@ def thumbnails(pictures: np.ndarray, side: int) -> np.ndarray:
         return np.empty((0, side, side), np.uint8)
     # One tall picture is quicker than many, and a box filter does not reach across their borders.
     rows = pictures.reshape((-1, width, 3) if channels == 3 else (-1, width))
-    strip = Image.fromarray(rows).convert("L").resize((side, count * side), Image.Resampling.BOX)
+    strip = Image.fromarray(rows).convert("L")
+    # Pillow would order the two passes by the strip's height, and so round by the count.
+    for height in (strip.height, count * side):
+        strip = strip.resize((side, height), Image.Resampling.BOX)
     return np.asarray(strip).reshape(count, side, side)
