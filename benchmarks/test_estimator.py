@@ -8,6 +8,13 @@ from sklearn import linear_model
 from benchmarks.documents import documents
 from catfast.estimators import LogisticRegression
 
+pytestmark = [
+    pytest.mark.skipif(
+        not hasattr(linear_model.LogisticRegression(), "alpha"), reason="needs scikit-learn 1.10"
+    ),
+    pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated"),
+]
+
 # A fit counts once its objective is within this of the minimum.
 GAP = 1e-6
 
@@ -22,11 +29,11 @@ CASES = {
 SPARSE_CASES = {
     "100,000 x 45,000": (100_000, 45_000, 50, 1, 0, ["newton-cg", "liblinear"], ["lbfgs", "sag"]),
     "100,000 x 45,000, C = 30": (100_000, 45_000, 50, 30, 0, ["newton-cg"], ["liblinear", "lbfgs"]),
-    "100,000 x 45,000, L1": (100_000, 45_000, 50, 1, 1, ["liblinear"], []),
+    "100,000 x 45,000, L1": (100_000, 45_000, 50, 1, 1, ["liblinear", "newton-cd"], []),
     "5,000 x 9,000": (5000, 9000, 16, 1, 0, ["newton-cg", "liblinear", "lbfgs"], ["sag"]),
     "5,000 x 9,000, C = 30": (5000, 9000, 16, 30, 0, ["newton-cg", "liblinear", "lbfgs"], []),
-    "5,000 x 9,000, L1": (5000, 9000, 16, 1, 1, ["liblinear"], ["saga"]),
-    "5,000 x 9,000, elastic net": (5000, 9000, 16, 1, 0.5, ["saga"], []),
+    "5,000 x 9,000, L1": (5000, 9000, 16, 1, 1, ["liblinear", "newton-cd"], ["saga"]),
+    "5,000 x 9,000, elastic net": (5000, 9000, 16, 1, 0.5, ["saga", "newton-cd"], []),
 }
 
 
@@ -38,12 +45,12 @@ def objective(model, inputs, labels):
     ratio = model.l1_ratio or 0
     penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
     losses = np.logaddexp(0, np.where(labels, -logits, logits))
-    return (losses.sum() + penalty / model.C) / len(labels)
+    return (losses.sum() + penalty * model.alpha) / len(labels)
 
 
 def loosest(model, inputs, labels):
     """A fit at the largest tolerance that comes within GAP of the model's minimum."""
-    best = LogisticRegression(model.C, l1_ratio=model.l1_ratio, solver=model.solver, tol=1e-7)
+    best = LogisticRegression(**model.get_params() | {"tol": 1e-7})
     least = objective(best.fit(inputs, labels), inputs, labels)
     for tolerance in (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 1e-8):
         gap = objective(model.set_params(tol=tolerance).fit(inputs, labels), inputs, labels) - least
@@ -88,4 +95,4 @@ def test_sparse_fit(compare, request, case):
     *shape, C, l1_ratio, solvers, slow_solvers = SPARSE_CASES[case]
     if request.config.getoption("long"):
         solvers = solvers + slow_solvers
-    race(compare, f"TF-IDF {case}", *documents(*shape), solvers, C=C, l1_ratio=l1_ratio)
+    race(compare, f"TF-IDF {case}", *documents(*shape), solvers, alpha=1 / C, l1_ratio=l1_ratio)

@@ -25,6 +25,12 @@ from catfast.linear.sparse import csr_tensor
 __all__ = ["LogisticRegression"]
 
 _UNSET = "deprecated"  # scikit-learn's word for an argument that was left out
+_MAY_BE_UNSET = Hidden(StrOptions({_UNSET}))
+_NEWTON_SOLVERS = {"newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky"}
+
+
+def _or_one(argument: Any) -> float:
+    return 1 if argument == _UNSET else argument
 
 
 def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -71,6 +77,7 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
 
     Args:
         C: the inverse of the penalty's strength; `numpy.inf` for none.
+        alpha: the penalty's strength, in place of `C`; 0 for none.
         l1_ratio: the L1 share of the penalty, from 0 to 1. Any share leaves exact zeros.
         tol: the largest gradient component at which to stop. It is measured in coordinates that
             undo the columns' scales, so that it means the same for any units.
@@ -87,20 +94,19 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
     intercept_: NDArray[Any]
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "C": [Interval(Real, 0, None, closed="right")],
+        "C": [Interval(Real, 0, None, closed="right"), _MAY_BE_UNSET],
+        "alpha": [Interval(Real, 0, None, closed="left")],
         "l1_ratio": [Interval(Real, 0, 1, closed="both"), None],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "fit_intercept": ["boolean"],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "warm_start": ["boolean"],
-        "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, Hidden(StrOptions({_UNSET}))],
-        "solver": [
-            StrOptions({"lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})
-        ],
-        "intercept_scaling": [Interval(Real, 0, None, closed="neither")],
-        "multi_class": [StrOptions({"auto", "ovr"}), Hidden(StrOptions({_UNSET}))],
-        "dual": ["boolean"],
+        "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, _MAY_BE_UNSET],
+        "solver": [StrOptions({"auto", "lbfgs", "liblinear", "sag", "saga", *_NEWTON_SOLVERS})],
+        "intercept_scaling": [Interval(Real, 0, None, closed="neither"), _MAY_BE_UNSET],
+        "multi_class": [StrOptions({"auto", "ovr"}), _MAY_BE_UNSET],
+        "dual": ["boolean", _MAY_BE_UNSET],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
         "n_jobs": [None, Integral],
@@ -110,6 +116,7 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
         self,
         C: float = 1.0,
         *,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         tol: float = 1e-4,
         max_iter: int = 500,
@@ -126,6 +133,7 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.tol = tol
         self.max_iter = max_iter
@@ -153,13 +161,15 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
 
     def _penalties(self) -> tuple[float, float]:
         """The strengths of the L1 and of the L2 penalty."""
+        if _or_one(self.C) != 1 and self.alpha != 1:
+            raise ValueError("Set either alpha or C, which is its inverse, but not both.")
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         ratio = {"l1": 1, "l2": 0, None: 0}.get(self.penalty, self.l1_ratio or 0)
         if self.l1_ratio and ratio != self.l1_ratio:
             message = f"l1_ratio={self.l1_ratio} is not used with penalty={self.penalty!r}"
             warnings.warn(message, stacklevel=3)
-        strength = 0 if self.penalty is None else 1 / self.C
+        strength = 0 if self.penalty is None else self.alpha / _or_one(self.C)
         return strength * ratio, strength * (1 - ratio)
 
     def _last_weights(self) -> NDArray[Any]:
@@ -190,14 +200,15 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
             )
             weights = by_class[positive.astype(np.intp)] * (1 if weights is None else weights)
         in_column = self.fit_intercept and self.solver == "liblinear"
+        scaling = _or_one(self.intercept_scaling)
         start = None
         if self.warm_start and hasattr(self, "coef_"):
             bias = self.intercept_[0]
-            rest = [bias / self.intercept_scaling, 0] if in_column else bias
+            rest = [bias / scaling, 0] if in_column else bias
             start = np.append(self._last_weights(), rest)
         try:
             fit = fit_logistic(
-                _as_inputs(_with_constant(inputs, self.intercept_scaling) if in_column else inputs),
+                _as_inputs(_with_constant(inputs, scaling) if in_column else inputs),
                 _as_tensor(positive),
                 l2=l2,
                 l1=l1,
@@ -217,7 +228,7 @@ class LogisticRegression(ClassifierMixin, SparseCoefMixin, BaseEstimator):
         dtype = np.float64 if fit.needs_float64 else inputs.dtype
         found = fit.weight.numpy()
         self.coef_ = found[None, : self.n_features_in_].astype(dtype)
-        bias = found[-1] * self.intercept_scaling if in_column else fit.bias
+        bias = found[-1] * scaling if in_column else fit.bias
         self.intercept_ = np.array([bias], dtype=dtype)
         self.n_iter_ = np.array([fit.iterations])
         return self

@@ -22,7 +22,9 @@ from benchmarks.documents import documents
 from catfast.estimators import LogisticRegression, _as_inputs
 from catfast.linear import problem
 from catfast.linear.lbfgs import fit_logistic
-from tests.test_estimators import draw, exact_fit, objective, unit_normals
+from tests.test_estimators import draw, exact_fit, objective, scikit_learns, unit_normals
+
+HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
 
 pytestmark = [
     pytest.mark.filterwarnings("error:the fit did not converge"),
@@ -169,9 +171,29 @@ def test_scikit_learns_arguments_give_its_model(options, layout):
     inputs, weights = layout(inputs.toarray()), np.random.default_rng(0).uniform(0, 3, 300)
     ours, theirs = (
         kind(tol=1e-8, max_iter=5000, random_state=0, **options).fit(inputs, labels, weights)
-        for kind in (LogisticRegression, linear_model.LogisticRegression)
+        for kind in (LogisticRegression, scikit_learns)
     )
     assert_same_model(ours, theirs, atol=5e-4)
+
+
+@pytest.mark.skipif(not HAS_ALPHA, reason="needs scikit-learn 1.10")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha": 0},
+        {"alpha": 0.2, "l1_ratio": 1},
+        {"alpha": 3, "l1_ratio": 0.3, "solver": "newton-cd"},
+        {"alpha": 0.5, "solver": "newton-cd-gram"},
+        {"alpha": 4, "solver": "liblinear"},
+    ],
+    ids=str,
+)
+def test_a_scikit_learn_models_own_parameters_give_its_model(options):
+    data = documents(300, 25, 6)
+    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=5000, **options)
+    ours = LogisticRegression(**theirs.get_params())
+    assert_same_model(ours.fit(*data), theirs.fit(*data), atol=5e-4)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +204,8 @@ def test_scikit_learns_arguments_give_its_model(options, layout):
         {"l1_ratio": 2},
         {"solver": "adam"},
         {"C": "l1"},
+        {"alpha": 2, "C": 2},
+        {"alpha": -1},
     ],
     ids=str,
 )
@@ -240,7 +264,9 @@ L1 = {"penalty": "l1", "solver": "liblinear", "C": 3}
 PROGRAMS = {
     "search": lambda make: GridSearchCV(
         make(solver="liblinear"),
-        {"C": [0.1, 3], "penalty": ["l1", "l2"]},
+        {"alpha": [10, 0.3], "l1_ratio": [1, 0]}
+        if HAS_ALPHA
+        else {"C": [0.1, 3], "penalty": ["l1", "l2"]},
         scoring="neg_log_loss",
         cv=2,
     ),
@@ -269,9 +295,7 @@ def test_in_scikit_learns_programs(name):
             texts
         )
 
-    np.testing.assert_allclose(
-        run(LogisticRegression), run(linear_model.LogisticRegression), atol=1e-4
-    )
+    np.testing.assert_allclose(run(LogisticRegression), run(scikit_learns), atol=1e-4)
 
 
 def test_a_pickle_without_the_later_parameters():

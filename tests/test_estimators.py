@@ -24,8 +24,23 @@ def draw(rows, columns, seed=0):
     return inputs, rng.logistic(size=rows) < logits
 
 
+def scikit_learns(**options):
+    """The model that `options` ask for, in the arguments of the installed release."""
+    if "alpha" in linear_model.LogisticRegression().get_params():
+        penalty, C = options.pop("penalty", "elasticnet"), options.pop("C", 1)
+        options.setdefault("alpha", 0 if penalty is None else 1 / C)
+        options.pop("n_jobs", None)
+        if penalty != "elasticnet":
+            options["l1_ratio"] = float(penalty == "l1")
+    return linear_model.LogisticRegression(**options)
+
+
 def exact_fit(**options):
-    return linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-11, **options)
+    return scikit_learns(solver="newton-cholesky", tol=1e-11, **options)
+
+
+def strength(model):
+    return getattr(model, "alpha", 1) / (1 if model.C == "deprecated" else model.C)
 
 
 def objective(model, inputs, labels):
@@ -34,7 +49,7 @@ def objective(model, inputs, labels):
     losses = np.logaddexp(0, np.where(labels, -logits, logits))
     ratio = model.l1_ratio or 0
     penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
-    return (losses.sum() + penalty / model.C) / len(labels)
+    return (losses.sum() + penalty * strength(model)) / len(labels)
 
 
 @parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5)])
