@@ -10,13 +10,9 @@ import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args, get_type_hints
+from typing import Any, NamedTuple, Self, get_args, get_type_hints
 
 from catfast.errors import CatfastError, UnknownOptionError
-
-P = ParamSpec("P")
-Group = TypeVar("Group", bound="Options")
-Result = TypeVar("Result")
 
 
 class Rule(NamedTuple):
@@ -49,7 +45,7 @@ class Option:
 class Options:
     """A group of options, which are checked when it is made."""
 
-    def __new__(cls: type[Group], *arguments: Any, **keywords: Any) -> Group:
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         known = [field.name for field in fields(cls)]
         for name in keywords:
             if name not in known:
@@ -69,7 +65,7 @@ class Options:
                 for each in value if option.repeatable else [value]:
                     option.rule.check(name, each)
 
-    def only(self, group: type[Group], **others: Any) -> Group:
+    def only[Group: Options](self, group: type[Group], **others: Any) -> Group:
         return group(**{name: getattr(self, name) for name in declared(group)}, **others)
 
 
@@ -92,7 +88,9 @@ def one_of(choices: Collection[str]) -> Rule:
     return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
 
 
-def takes(group: Callable[P, Group]) -> Callable[[Callable[[Group], Result]], Callable[P, Result]]:
+def takes[**P, Group: Options, Result](
+    group: Callable[P, Group],
+) -> Callable[[Callable[[Group], Result]], Callable[P, Result]]:
     """Gives a function of a group the group's own parameters, for type checkers and `help`."""
 
     def decorate(function: Callable[[Group], Result]) -> Callable[P, Result]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from types import UnionType
-from typing import Any, ClassVar, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Self, get_args, get_origin
 
-Record = TypeVar("Record", bound="Stored")
 _PLAIN = {str, int, float}
 _ALSO_ACCEPTED = {float: int, bool: int}
 
@@ -22,7 +21,7 @@ class Stored:
         return {key: _dump(getattr(self, self.renamed.get(key, key))) for key in self.schema}
 
     @classmethod
-    def from_dict(cls: type[Record], stored: Any, **others: Any) -> Record:
+    def from_dict(cls, stored: Any, **others: Any) -> Self:
         """Raises ValueError if `stored` breaks the schema. `others` are fields outside it."""
         try:
             if set(stored) != set(cls.schema):

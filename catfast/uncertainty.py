@@ -25,8 +25,8 @@ def blocks_of(groups: np.ndarray) -> np.ndarray:
 def counts_without_each(blocks: np.ndarray, cells: np.ndarray, length: int) -> np.ndarray:
     """The jackknife's resamples: for each block, the other blocks' examples in each cell."""
     counts = np.bincount(blocks * length + cells, minlength=(blocks.max() + 1) * length)
-    counts = counts.reshape(-1, length)
-    return counts.sum(0) - counts
+    by_block = counts.reshape(-1, length)
+    return by_block.sum(0) - by_block
 
 
 def jackknife_variance(resampled: np.ndarray) -> float:

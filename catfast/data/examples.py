@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -51,11 +51,8 @@ class Inputs(Protocol):
     def take(self, rows: np.ndarray) -> Any: ...
 
 
-Kind = TypeVar("Kind", bound=Inputs)
-
-
 @dataclass(frozen=True)
-class Examples(Generic[Kind]):
+class Examples[Kind: Inputs]:
     source: str
     """Where they came from, for messages."""
     inputs: Kind

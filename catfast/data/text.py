@@ -61,7 +61,7 @@ class Coded:
         positions: dict[str, int] = {}
         values: list[str] = []
         recode = np.zeros(len(spellings), np.int32)
-        for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
             key = value_key(spellings[index])
             if key not in positions:
                 positions[key] = len(values)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -57,8 +57,7 @@ class TensorData(NamedTuple):
         return tuple(self.inputs.shape[1:])
 
 
-T = TypeVar("T")
-Optimize = Callable[["Model", TensorData, TensorData], T]
+type Optimize[T] = Callable[[Model, TensorData, TensorData], T]
 """Trains a model by the run's recipe, given training and validation data."""
 Predict = Callable[[nn.Module, Rows], Tensor]
 
@@ -87,7 +86,7 @@ class Model(nn.Module):
     def adapt(self, inputs: Tensor) -> None:
         """Take the statistics that normalise pixels from a sample of the training pictures."""
 
-    def fit(
+    def fit[T](
         self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
     ) -> T:
         """Hand the part that is trained, by default the whole, to `optimize`."""

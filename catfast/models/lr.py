@@ -13,7 +13,6 @@ from catfast.models.base import (
     Model,
     Optimize,
     Predict,
-    T,
     TensorData,
     as_arrays,
     as_rows,
@@ -72,7 +71,7 @@ class Logistic(Model):
             return loss + (penalty - penalty.detach())
         return loss
 
-    def fit(
+    def fit[T](
         self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
     ) -> T:
         self.training_rows = len(train.labels)
@@ -109,7 +108,7 @@ class BentLogistic(Logistic):
     def evidence(self, inputs: Tensor, signs: Tensor) -> Tensor:
         return super().evidence(self._bent(inputs), signs)
 
-    def fit(
+    def fit[T](
         self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
     ) -> T:
         """Bend the rows once, and fit the layer on them."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from catfast.data.protocol import TABLE
 from catfast.models.architecture import Architecture
-from catfast.models.base import Block, Model, Optimize, Predict, T, TensorData, as_arrays, as_tensor
+from catfast.models.base import Block, Model, Optimize, Predict, TensorData, as_arrays, as_tensor
 from catfast.models.curves import PIECES
 from catfast.models.kinds import ModelKind
 from catfast.models.linear_score import fit_linear_score
@@ -48,7 +48,7 @@ class Perceptrons(Model, Block):
         values = torch.cat([rows[:, self.columns].T, (rows @ self.score_weight)[None]])
         return member_logits(self.state_dict(keep_vars=True), values, torch.relu).mean(0)
 
-    def fit(
+    def fit[T](
         self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
     ) -> T:
         """Choose the columns and fit the score, then train the members on those alone."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from catfast.data.protocol import IMAGE
 from catfast.errors import CatfastError, is_out_of_memory, listing
 from catfast.models.architecture import Architecture
-from catfast.models.base import Block, Model, Optimize, Predict, T, TensorData
+from catfast.models.base import Block, Model, Optimize, Predict, TensorData
 from catfast.models.kinds import ModelKind
 from catfast.models.lr import Logistic, logistic_recipe
 from catfast.models.recipe import Recipe
@@ -97,7 +97,7 @@ class Pretrained(Model):
             grid, gradient = grid.permute(0, 2, 3, 1), gradient.permute(0, 2, 3, 1)
         return ((grid - grid.mean((1, 2), keepdim=True)) * gradient).abs()
 
-    def fit(
+    def fit[T](
         self, train: TensorData, validation: TensorData, optimize: Optimize[T], predict: Predict
     ) -> T:
         """Compute the backbone's features once, and fit the head on them as on a table."""

@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from catfast.errors import CatfastError
 from catfast.ops.private import import_compiler
-
-T = TypeVar("T")
 
 _rank, _count = 0, 1
 
@@ -70,7 +68,7 @@ def anyone(wish: bool) -> bool:
     return mean(wish) > 0
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     """Every rank's value, in order."""
     if _count == 1:
         return [value]
@@ -79,14 +77,14 @@ def gathered(value: T) -> list[T]:
     return values
 
 
-def in_shares(work: Callable[[Any], T], rows: Any) -> list[T]:
+def in_shares[T](work: Callable[[Any], T], rows: Any) -> list[T]:
     """`work` on each rank's share of the rows, so that each row is done once."""
     if _count == 1 or len(rows) < _count:
         return [work(rows)]
     return gathered(work(rows[own_share(len(rows))]))
 
 
-def by_first(work: Callable[[], T]) -> T:
+def by_first[T](work: Callable[[], T]) -> T:
     """Do `work` on the first rank alone. All ranks get its result, or its CatfastError."""
     outcome: Any = None
     if is_first():

@@ -55,7 +55,7 @@ def test_the_latest_rows_are_tested_on():
 )
 def test_dates_are_ordered_however_they_are_written(form):
     table = visits()
-    days = (np.datetime64("2023-11-01") + table["day"].to_numpy()).tolist()
+    days = (np.datetime64("2023-11-01") + table["day"].to_numpy().astype("m8[D]")).tolist()
     written = visits(day=[day.strftime(form) for day in days] if form else days)
     assert are_in_order(values(table, "day", read(written, label="y", time="day")[0]))
 

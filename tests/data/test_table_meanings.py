@@ -59,7 +59,7 @@ def test_flags_however_they_are_spelled():
 
 def test_durations_and_dates_at_any_resolution():
     assert_interchangeable(*(SIZES.astype("m8[s]").astype(f"m8[{u}]") for u in ("s", "us", "ns")))
-    days = np.datetime64("2024-01-01") + SIZES % 3
+    days = np.datetime64("2024-01-01") + (SIZES % 3).astype("m8[D]")
     assert_interchangeable(days, days.astype("M8[us]"), days.astype("M8[ns]"))
 
 
@@ -78,7 +78,7 @@ def test_durations_as_pandas_and_python_write_them(step, tmp_path):
 @pytest.mark.parametrize("unit", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "B", "2D", "min"])
 def test_a_period_is_its_start(unit):
     pandas = pytest.importorskip("pandas")
-    days = pandas.Series(np.datetime64("1960-01-01") + 97 * SIZES).mask(NOISE > 2)
+    days = pandas.Series(np.datetime64("1960-01-01") + (97 * SIZES).astype("m8[D]")).mask(NOISE > 2)
     periods = days.dt.to_period(unit)
     assert_interchangeable(periods, periods.dt.start_time)
 

@@ -144,7 +144,7 @@ def visits():
     """Made without a random generator. The first release left out the note and the day."""
     rows = np.arange(120)
     notes = [f"visit {n} went well{' indeed' * (n % 3)}" for n in rows]
-    days = (np.datetime64("2024-01-01") + rows * 7 % 113).astype(str)
+    days = (np.datetime64("2024-01-01") + (rows * 7 % 113).astype("m8[D]")).astype(str)
     return pa.table({"amount": rows * 37 % 101 / 4, "note": notes, "day": days, "y": rows % 2})
 
 

@@ -4,7 +4,7 @@ import functools
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -19,7 +19,6 @@ from catfast.errors import CatfastError, is_out_of_memory
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
-Result = TypeVar("Result")
 
 _HEIF_SUFFIXES = (".heic", ".heif")
 SUFFIXES = (
@@ -97,7 +96,7 @@ def upright_size(path: str) -> tuple[int, int] | None:
     return None if isinstance(size, str) else (size[0], size[1])
 
 
-def _read(path: str, use: Callable[[Image.Image], Result]) -> Result | str:
+def _read[Result](path: str, use: Callable[[Image.Image], Result]) -> Result | str:
     """What `use` makes of the photo, or the reason why it cannot be read."""
     try:
         try:

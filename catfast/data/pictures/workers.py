@@ -10,12 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from itertools import chain, islice
 from time import perf_counter
-from typing import TypeVar
 
 from catfast.errors import CatfastError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_WORKERS = 16
 _FEWEST_FOR_PROCESSES = 500
@@ -27,7 +23,9 @@ _TASK_SECONDS = 0.02
 _LONGEST_TASK = 256
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     items = iter(items)
     first = list(islice(items, _FEWEST_FOR_PROCESSES))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -89,6 +87,8 @@ def _follow_parent() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _timed_map(function: Callable[[Item], Result], items: list[Item]) -> tuple[list[Result], float]:
+def _timed_map[Item, Result](
+    function: Callable[[Item], Result], items: list[Item]
+) -> tuple[list[Result], float]:
     started = perf_counter()
     return list(map(function, items)), perf_counter() - started + 1e-6

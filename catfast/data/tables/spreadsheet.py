@@ -22,7 +22,10 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Iterator[Table]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             names = _candidates(workbook, path, options)
-            sheets = {name: workbook.get_sheet_by_name(name).to_python() for name in names}
+            sheets = {
+                name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in names
+            }
             several = len(workbook.sheet_names) > 1
     except CalamineError as error:
         raise CatfastError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,7 @@ from catfast.data.tables import cells
 from catfast.data.text import Coded, clean, name_key, tidy, value_key
 from catfast.errors import CatfastError, OnNotice, listing
 
-Column: TypeAlias = "pa.Array | pa.ChunkedArray"
-Result = TypeVar("Result")
-AnyTable = TypeVar("AnyTable", bound="Table")
+type Column = pa.Array | pa.ChunkedArray
 
 _LONG = 100_000
 _LARGEST = 1e100  # Squares of these can still be summed.
@@ -43,12 +41,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self: AnyTable, rows: np.ndarray) -> AnyTable:
+    def take(self, rows: np.ndarray) -> Self:
         indices = pa.array(rows)
         columns = self.each_column(lambda name: self.columns[name].take(indices))
         return replace(self, columns=columns, rows=self.rows[rows])
 
-    def each_column(self, function: Callable[[str], Result]) -> dict[str, Result]:
+    def each_column[Result](self, function: Callable[[str], Result]) -> dict[str, Result]:
         """On several cores if the columns are long."""
         names = list(self.columns)
         results = map(function, names) if len(self) < _LONG else in_threads(function, names)
@@ -172,7 +170,7 @@ class Table:
         return values[codes]
 
 
-def in_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+def in_threads[Result](function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
     """As `map`. Arrow, NumPy and SciPy release the interpreter."""
     with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
         yield from (pool.map if len(items) > 1 else map)(function, items)
