@@ -107,7 +107,9 @@ class Whitening:
             self.centre[abs(self.centre) < 5 * noise * np.sqrt(variances / total)] = 0
             typical = np.median(variances)
             variances[abs(np.log(variances / typical)) < 7 * noise] = typical
-        self.scales = np.sqrt(1.001 * variances + problem.l2[self.common])
+        # The annotation spares mypy a minute among NumPy's overloads.
+        curvatures: np.ndarray = 1.001 * variances + problem.l2[self.common]
+        self.scales = np.sqrt(curvatures)
         spread = spread.div_(torch.from_numpy(self.scales / factors).to(spread)).float()
         self.correlations = (
             _AllCorrelations(spread) if full else _LeadingCorrelations(spread, noise)
