@@ -3,7 +3,9 @@
 //
 // This file is compiled without sanitizers. It tells them of each switch, and tells
 // ThreadSanitizer only of the orderings that CUDA promises, so that it sees any other as a race.
+#undef _FORTIFY_SOURCE  // it refuses a longjmp to another stack
 #include <cuda_runtime.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -40,6 +42,8 @@ void release(void* address) {
 struct Fiber {
   enum State { kReady, kAtBarrier, kAtShuffle, kDone } state;
   ucontext_t context;
+  jmp_buf resumption;
+  bool has_started;
   const void* stack;
   size_t stack_bytes;
   void* sanitizer_fiber;
@@ -52,10 +56,16 @@ struct Fiber {
     if (__tsan_switch_to_fiber) __tsan_switch_to_fiber(next.sanitizer_fiber, kWithoutOrdering);
     void* fake_stack = nullptr;
     if (__sanitizer_start_switch_fiber) {
-      __sanitizer_start_switch_fiber(state == kDone ? nullptr : &fake_stack, next.stack,
-                                     next.stack_bytes);
+      __sanitizer_start_switch_fiber(&fake_stack, next.stack, next.stack_bytes);
     }
-    swapcontext(&context, &next.context);
+    has_started = true;
+    // swapcontext makes a system call each time, but the sanitizers take longjmp for an unwinding.
+    if (__tsan_switch_to_fiber || __sanitizer_start_switch_fiber) {
+      swapcontext(&context, &next.context);
+    } else if (!_setjmp(resumption)) {
+      if (next.has_started) _longjmp(next.resumption, 1);
+      setcontext(&next.context);
+    }
     arrive(fake_stack, from_stack);
   }
 
@@ -124,10 +134,12 @@ class Worker {
   static void start() {
     Worker& self = *worker;
     Fiber::arrive(nullptr, &self.home_);
-    acquire(&self.block_start_);
-    self.body_(self.state_);
-    release(&self.block_end_);
-    self.wait(Fiber::kDone);
+    while (true) {
+      acquire(&self.block_start_);
+      self.body_(self.state_);
+      release(&self.block_end_);
+      self.wait(Fiber::kDone);
+    }
   }
 
   void wait(Fiber::State state) {
@@ -142,10 +154,13 @@ class Worker {
           mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (__tsan_create_fiber) fiber.sanitizer_fiber = __tsan_create_fiber(0);
     }
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {const_cast<void*>(fiber.stack), 0, kStackBytes};
-    makecontext(&fiber.context, start, 0);
-    fiber.context.uc_stack = {};  // or AddressSanitizer forgets this stack's guards at each switch
+    if (fiber.state != Fiber::kDone) {  // it is new, or a failed launch left it half-way
+      getcontext(&fiber.context);
+      fiber.context.uc_stack = {const_cast<void*>(fiber.stack), 0, kStackBytes};
+      makecontext(&fiber.context, start, 0);
+      fiber.context.uc_stack = {};  // or AddressSanitizer forgets its guards at each switch
+      fiber.has_started = false;
+    }
     fiber.state = Fiber::kReady;
     fiber.barriers = fiber.reads = 0;
   }
