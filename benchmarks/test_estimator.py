@@ -29,7 +29,7 @@ CASES = {
 SPARSE_CASES = {
     "100,000 x 45,000": (100_000, 45_000, 50, 1, 0, ["newton-cg", "liblinear"], ["lbfgs", "sag"]),
     "100,000 x 45,000, C = 30": (100_000, 45_000, 50, 30, 0, ["newton-cg"], ["liblinear", "lbfgs"]),
-    "100,000 x 45,000, L1": (100_000, 45_000, 50, 1, 1, ["liblinear", "newton-cd"], []),
+    "100,000 x 45,000, L1": (100_000, 45_000, 50, 1, 1, ["liblinear"], ["newton-cd"]),
     "5,000 x 9,000": (5000, 9000, 16, 1, 0, ["newton-cg", "liblinear", "lbfgs"], ["sag"]),
     "5,000 x 9,000, C = 30": (5000, 9000, 16, 30, 0, ["newton-cg", "liblinear", "lbfgs"], []),
     "5,000 x 9,000, L1": (5000, 9000, 16, 1, 1, ["liblinear", "newton-cd"], ["saga"]),
