@@ -1,17 +1,15 @@
 """The estimator's fit beside scikit-learn's solvers, each run to the same loss."""
 
-import numpy as np
 import pytest
 import torch
 from sklearn import linear_model
 
 from benchmarks.documents import documents
 from catfast.estimators import LogisticRegression
+from tests.test_estimators import HAS_ALPHA, objective
 
 pytestmark = [
-    pytest.mark.skipif(
-        not hasattr(linear_model.LogisticRegression(), "alpha"), reason="needs scikit-learn 1.10"
-    ),
+    pytest.mark.skipif(not HAS_ALPHA, reason="needs scikit-learn 1.10"),
     pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated"),
 ]
 
@@ -35,17 +33,6 @@ SPARSE_CASES = {
     "5,000 x 9,000, L1": (5000, 9000, 16, 1, 1, ["liblinear", "newton-cd"], ["saga"]),
     "5,000 x 9,000, elastic net": (5000, 9000, 16, 1, 0.5, ["saga", "newton-cd"], []),
 }
-
-
-def objective(model, inputs, labels):
-    weights = model.coef_[0]
-    logits = inputs @ weights + model.intercept_
-    if model.solver == "liblinear":  # it penalises the intercept
-        weights = np.append(weights, model.intercept_)
-    ratio = model.l1_ratio or 0
-    penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
-    losses = np.logaddexp(0, np.where(labels, -logits, logits))
-    return (losses.sum() + penalty * model.alpha) / len(labels)
 
 
 def loosest(model, inputs, labels):

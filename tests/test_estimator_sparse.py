@@ -22,9 +22,7 @@ from benchmarks.documents import documents
 from catfast.estimators import LogisticRegression, _as_inputs
 from catfast.linear import problem
 from catfast.linear.lbfgs import fit_logistic
-from tests.test_estimators import draw, exact_fit, objective, scikit_learns, unit_normals
-
-HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
+from tests.test_estimators import HAS_ALPHA, draw, exact_fit, objective, scikit_learns, unit_normals
 
 pytestmark = [
     pytest.mark.filterwarnings("error:the fit did not converge"),

@@ -14,6 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from catfast.estimators import LogisticRegression
 from catfast.linear import problem
 
+HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
+
 
 def draw(rows, columns, seed=0):
     """Correlated columns of unequal scale and offset."""
@@ -26,7 +28,7 @@ def draw(rows, columns, seed=0):
 
 def scikit_learns(**options):
     """The model that `options` ask for, in the arguments of the installed release."""
-    if "alpha" in linear_model.LogisticRegression().get_params():
+    if HAS_ALPHA:
         penalty, C = options.pop("penalty", "elasticnet"), options.pop("C", 1)
         options.setdefault("alpha", 0 if penalty is None else 1 / C)
         options.pop("n_jobs", None)
@@ -47,6 +49,8 @@ def objective(model, inputs, labels):
     weights = model.coef_[0].astype(float)
     logits = inputs @ weights + model.intercept_
     losses = np.logaddexp(0, np.where(labels, -logits, logits))
+    if model.solver == "liblinear":  # it penalises the intercept
+        weights = np.append(weights, model.intercept_)
     ratio = model.l1_ratio or 0
     penalty = (1 - ratio) * weights @ weights / 2 + ratio * abs(weights).sum()
     return (losses.sum() + penalty * strength(model)) / len(labels)
